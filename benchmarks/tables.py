@@ -1,5 +1,6 @@
 """Time read_table against np.loadtxt on a million rows: python benchmarks/tables.py"""
 
+import re
 import tempfile
 import time
 from functools import partial
@@ -8,7 +9,7 @@ from timeit import timeit
 
 import numpy as np
 
-from mlsurrogate.storage.tables import read_table
+from mlsurrogate import read_table
 
 ROWS, COLUMNS, REPEATS = 1_000_000, 6, 3
 
@@ -29,6 +30,8 @@ def main() -> None:
             print(f"clean, {digits} digits: {ours:.2f} s, np.loadtxt {theirs:.2f} s, ratio {ours / theirs:.2f}")
         for name, text in [
             ("an empty cell in the last row", header + rows + "1," * (COLUMNS - 1)),
+            ("an empty cell in every twentieth row", header + re.sub(r"((?:.*\n){19}).*?,(.*\n)", r"\1,\2", rows)),
+            ("a column of labels", "state," + header + re.sub(r"(?m)^(?=.)", "stable,", rows)),
             ("semicolons and decimal commas", (header + rows).replace(",", ";").replace(".", ",")),
         ]:
             path.write_text(text)

@@ -296,9 +296,9 @@ def test_npy(tmp_path):
             read_table(path)
 
 
-@pytest.mark.parametrize("limit", ["tables.MAX_BYTES", "table_layout.MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["reading.MAX_BYTES", "layout.MAX_COLUMNS"])
 def test_size_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(f"mlsurrogate.storage.{limit}", 2)
+    monkeypatch.setattr(f"mlsurrogate.storage.tables.{limit}", 2)
     with pytest.raises(ValueError, match="over the limit of 2"):
         read(CSV)
 
@@ -307,3 +307,22 @@ def test_size_limits(read, monkeypatch, limit):
 def test_bad_options(read, options):
     with pytest.raises(ValueError, match=re.escape(f"{next(iter(options))} must")):
         read(CSV, **options)
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.filterwarnings("error")
+def test_where_a_block_of_rows_ends_makes_no_difference(read, monkeypatch, saving):
+    monkeypatch.setattr("mlsurrogate.storage.tables.text.BLOCK_CELLS", 1)
+    assert_array_equal(read(SAVINGS[saving]).values, VALUES)
+
+
+def test_line_numbers_stay_true_after_a_cell_that_spans_blocks(read, monkeypatch):
+    monkeypatch.setattr("mlsurrogate.storage.tables.text.BLOCK_CELLS", 1)
+    text = 'x,note\n1,"two\nlines"\n\n2,b\n'
+    assert list(read(text)["note"]) == ["two lines", "b"]
+    with pytest.raises(ValueError, match="line 6: 'odd'"):
+        read(text + "odd,c\n")
+
+
+def test_a_row_that_equals_numeric_names_is_a_run(read):
+    assert_array_equal(read("0,1\n5,\n0,1\n", header=1).values, [[5, nan], [0, 1]])

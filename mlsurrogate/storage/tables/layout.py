@@ -6,46 +6,25 @@ start at the first line that is like them, and the names stand above it. Where t
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from .table_cells import is_failed, is_grouped, is_number, is_text
+from .cells import is_failed, is_grouped, is_number, is_text
+from .lines import Line, split
 
 DELIMITERS = ("\t", ";", ",", " ")  # in order of preference; a space stands for any run of white space
 MAX_COLUMNS = 100_000
 HEAD_LINES = 500
 HEAD_CHARACTERS = 4_000_000
 TYPICAL_ROWS = 20
-LINES_PER_CELL = 20
+TYPICAL_CELLS, FEWEST_TYPICAL_ROWS = 10_000, 5  # a wide table is judged by fewer rows
 
-# A spreadsheet's #N/A or #DIV/0! in the first column starts a row, not a comment.
-_COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?])(?:[#%!]+|//|```)")
-_BLANK = re.compile(r'[\s,;\x1a]*|(?:[\s,;]|"")*|\s*[-=_]{3}[-=_\s]*')
-_OPEN_QUOTE = re.compile(r'(?:^|[,;\t]) *"(?:[^"]|"")*\Z')
-_WORD = re.compile(r'"([^"]*)"|(\S+)')
 _UNIT = re.compile(
     r"\(.*\)|\[.*\]|-+|%|°.?|(?:(?:[pnuµμmcdhkMG]?(?:m|g|s|A|K|N|Pa|J|Wh?|V|Hz|[lL]|mol|bar|Nm|eV|T|F|C|Ω|[oO]hm|rad)"
     r"|deg ?[CF]?|rpm|psi|ksi|atm|min|sec|hr?|days?|ft|in|lb[fm]?|dB|ppm|hp|1(?=/))(?:\^?-?[1-4]|[²³])?[/*·. -]?){1,4}"
 )
-
-
-class Line(NamedTuple):
-    number: int  # from 1, as an editor shows it
-    text: str  # without the comment mark
-    mark: str
-
-    @property
-    def is_comment(self) -> bool:
-        return bool(self.mark)
-
-    @property
-    def is_glued(self) -> bool:
-        """Whether the comment mark touches what follows, as it would in the label #2."""
-        return not self.text[:1].isspace()
 
 
 @dataclass(frozen=True)
@@ -66,47 +45,15 @@ class Layout:
         return not any(is_text(cells[j]) for j in numeric) and any(cells[j] for j in self.numeric)
 
 
-def read_lines(file: Iterable[str], skip: Container[int], comments: Sequence[str] | None = None) -> Iterator[Line]:
-    """The lines that hold something. A quoted cell with line breaks in it counts as part of its first line."""
-    numbered = enumerate(file, 1)
-    stated = "|".join(map(re.escape, comments or ())) or "(?!)"
-    marks = _COMMENT if comments is None else re.compile(rf"\s*(?:{stated})+")
-    for number, text in numbered:
-        text = text.lstrip("\ufeff")
-        if number in skip:
-            continue
-        mark = marks.match(text)
-        if mark:
-            text = text[mark.end() :]
-        elif text.count('"') % 2:
-            while _OPEN_QUOTE.search(text) and text.count('"') % 2:
-                last, more = next(numbered, (number, ""))
-                if not more or last - number >= LINES_PER_CELL:
-                    raise ValueError(f"line {number}: a quotation mark is never closed; close or remove it")
-                text += more
-        if not _BLANK.fullmatch(text):
-            yield Line(number, text.rstrip("\n"), mark[0].strip() if mark else "")
-
-
-def split(line: Line, delimiter: str) -> list[str]:
-    if '"' not in line.text:
-        return line.text.split() if delimiter == " " else [cell.strip() for cell in line.text.split(delimiter)]
-    if delimiter == " ":
-        return [quoted.strip() or bare for quoted, bare in _WORD.findall(line.text)]
-    try:
-        cells = next(csv.reader([line.text.replace("\n", " ")], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise ValueError(f"line {line.number}: {error}; check its quotation marks") from None
-    return [cell.strip() for cell in cells]
-
-
 def find_layout(lines: Iterable[Line], delimiter: str | None, decimal: str | None, header: int | None) -> Layout:
     """The layout, taking what the user has stated as given. `header` is a line number, or 0 for no names."""
     head = _head(lines, header or 0)
     body = [line for line in head if not line.is_comment and line.number > (header or 0)]
     last = [line for line in body if re.search(r"\d", line.text)][-TYPICAL_ROWS:]
-    for line in last[-1:]:  # a table saved on its side is refused before its cells are looked at
-        check_width(len(split(line, delimiter or next((d for d in DELIMITERS if d in line.text), " "))))
+    if last:  # a table saved on its side is refused before its cells are looked at
+        width = len(split(last[-1], delimiter or next((d for d in DELIMITERS if d in last[-1].text), " ")))
+        check_width(width)
+        last = last[-max(TYPICAL_CELLS // width, FEWEST_TYPICAL_ROWS) :]
     delimiter = delimiter or max(DELIMITERS, key=lambda candidate: _clean_rows(last, candidate))
     rows = _Rows(last, delimiter)
     if not rows.numeric:
