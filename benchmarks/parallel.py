@@ -1,8 +1,7 @@
 """Two workers against one, on a build with four outputs and on a sweep: python benchmarks/parallel.py
 
 This measures the clock, so it needs two idle cores. Each case runs in a process of its own, because numpy reads the
-number of BLAS threads when it loads. Workers are started before the clock is. On a busy machine, --estimate plays the
-CPU seconds of a serial run's tasks through on two workers instead.
+number of BLAS threads when it loads. Workers are started before the clock is.
 """
 
 import argparse
@@ -11,11 +10,10 @@ import hashlib
 import logging
 import multiprocessing
 import os
-import pickle
 import subprocess
 import sys
 import time
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -82,41 +80,6 @@ def measure(x, y, kind, effort):
             print(time.perf_counter() - started, hashlib.sha256(model.predict(x).tobytes()).hexdigest())
 
 
-class Recorder(Executor):
-    """Runs each task at once, and notes its CPU seconds in rounds. A round is what is handed out in one go."""
-
-    def __init__(self):
-        self.rounds = [[]]
-
-    def map(self, function, tasks):
-        self.rounds.append([])
-        return super().map(function, tasks)
-
-    def submit(self, function, *arguments):
-        sent, future = pickle.dumps(arguments), Future()  # the caller's share of the traffic counts as serial
-        started = time.process_time()
-        answer = pickle.dumps(function(*pickle.loads(sent)))
-        self.rounds[-1].append(time.process_time() - started)
-        future.set_result(pickle.loads(answer))
-        return future
-
-
-def estimate(x, y, effort):
-    print("job    CPU s  rounds  tasks  serial share  balance  estimated speed-up")
-    for name, job in JOBS.items():
-        recorder, started = Recorder(), time.process_time()
-        job(x, y, recorder, effort)
-        total, rounds, span = time.process_time() - started, [r for r in recorder.rounds if r], 0.0
-        for tasks in rounds:
-            busy = np.zeros(2)
-            for seconds in tasks:
-                busy[busy.argmin()] += seconds
-            span += busy.max()
-        work = sum(map(sum, rounds))
-        counts = f"{total:6.1f}{len(rounds):8}{sum(map(len, rounds)):7}"
-        print(f"{name} {counts}{1 - work / total:14.1%}{work / 2 / span:9.1%}{total / (total - work + span):19.2f}x")
-
-
 def child(threads, case):
     environment = {name: value for name, value in os.environ.items() if name not in THREADS}
     environment.update(dict.fromkeys(THREADS if threads == "one" else (), "1"))
@@ -143,15 +106,10 @@ def main():
     parser.add_argument("problem", nargs="?", help="an .npz file with x_train and y_train; by default, four formulas")
     parser.add_argument("--effort", choices=["fast", "standard"], default="standard", help="standard takes minutes")
     parser.add_argument("--rounds", type=int, default=1, help="timings of each case, of which the least counts")
-    parser.add_argument("--estimate", action="store_true")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.case == "estimate":
-        estimate(*problem(options.problem), options.effort)
-    elif options.case:
+    if options.case:
         measure(*problem(options.problem), options.case, options.effort)
-    elif options.estimate:
-        print(child("one", "estimate"), end="")
     else:
         compare(options.rounds)
 

@@ -2,6 +2,7 @@
 
 import copy
 import textwrap
+from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -95,12 +96,12 @@ class Estimator(Parameters):
             surrogates.check_savable(data.classes)
         build, line = Build(data, chosen, options, origin, freeze_structure), ProgressLine(options.verbose)
         try:
-            for links, error in build.rounds():
-                line.show(build.share_done(), links, error)
-                if checkpoint_address and not build.learning_finally:
-                    surrogates.save(checkpoints.next_place(checkpoint_address), build.model(), chosen)
+            with closing(line), closing(build.rounds()) as rounds:
+                for links, error in rounds:
+                    line.show(build.share_done(), links, error)
+                    if checkpoint_address and (model := build.checkpoint()):
+                        surrogates.save(checkpoints.next_place(checkpoint_address), model, chosen)
         finally:
-            line.close()
             if build.ready:
                 self.model_, self.settings_ = build.model(), chosen
         if write_model_to:

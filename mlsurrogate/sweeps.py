@@ -19,11 +19,13 @@ from .progress import ProgressLine
 from .protocol import OPTION_NAMES, check_keywords
 from .search import Dataset, Validation
 from .search.plan import Plan
+from .search.workers import handing_out
 from .storage import surrogates
 from .storage.csv_text import csv_line
 from .storage.folder import MANIFEST, PathLike, check_writable, replace_file
 
 VALID_PERCENTAGE = 15
+WAY_ON = "If the sweep has a `folder`, call it again on a new executor, and it goes on where it stopped"
 COLUMNS = ("configuration", "links", "error", "spread", "seconds", "runs", "failed", "failure")
 
 
@@ -227,24 +229,14 @@ def _results(runs: list[_Run], places: Mapping[_Run, Path], options: RunOptions)
 def _as_they_end(executor: Any, runs: list[_Run]) -> Generator[tuple[_Run, Estimator | str], None, None]:
     from concurrent.futures import BrokenExecutor, as_completed
 
-    futures = {}
-    try:
-        for run in runs:
-            futures[executor.submit(_Run.__call__, run)] = run
+    with handing_out(executor, WAY_ON) as submit:
+        futures = {submit(run): run for run in runs}
         for future in as_completed(futures):
             if not isinstance(error := future.exception(), BrokenExecutor):
                 yield futures[future], future.result() if error is None else _described(error)
         for future in futures:  # only now, when every run that did end has been handed over
             if isinstance(error := future.exception(), BrokenExecutor):
                 raise error
-    except BrokenExecutor as error:
-        raise RuntimeError(
-            "a worker of the executor died, perhaps out of memory. If the sweep has a `folder`, "
-            "call it again on a new executor, and it goes on where it stopped"
-        ) from error
-    finally:
-        for future in futures:
-            future.cancel()
 
 
 def _named(configurations: Any) -> list[tuple[str, dict[str, Any]]]:

@@ -3,10 +3,11 @@
 import logging
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 import threading
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mlsurrogate as ms
 from mlsurrogate.arguments.settings import EFFORTS
+from mlsurrogate.search.fitting import Task
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
 Y = np.column_stack([np.sin(2 * X[:, 0]) + X[:, 1] ** 2, np.tanh(X[:, 0] * X[:, 1])])
@@ -114,6 +116,55 @@ def test_a_build_and_a_sweep_are_those_of_the_serial_run(request, serial, kind):
     assert executor.submit(abs, -1).result() == 1  # it is still the caller's to use
 
 
+def test_an_output_does_not_wait_for_another_and_yet_the_checkpoints_are_those_of_the_serial_run(tmp_path):
+    second_is_done, overtaken, run = threading.Event(), [], Task.__call__
+
+    def holding_up_the_first_output(task):
+        if np.isin(task.job.y[0, 0], Y[:, 0]):
+            overtaken.append(second_is_done.wait(20))
+            second_is_done.set()
+        elif task.final:
+            second_is_done.set()
+        return run(task)
+
+    with ThreadPoolExecutor(16) as threads, mock.patch.object(Task, "__call__", holding_up_the_first_output):
+        there = build(threads, checkpoint_address=tmp_path / "there")
+    assert overtaken and all(overtaken)
+    assert_same_model(there, build(checkpoint_address=tmp_path / "here"))
+    one, other = ([(e.n_links, e.error) for e in ms.read_checkpoint(tmp_path / name)] for name in ("here", "there"))
+    assert one == other
+
+
+def test_a_field_is_that_of_the_serial_run(pool):
+    y = np.column_stack([np.sin(X[:, :1] * np.linspace(0.5, 1, 200)), Y[:, 1]])
+    here, there = (ms.Regressor(effort="fast", executor=executor).fit(X, y) for executor in (None, pool))
+    assert here.model_.field is not None
+    assert_same_model(here, there)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting is for glibc")
+def test_a_worker_with_the_allocator_setting_of_dask_reuses_the_memory_of_a_freed_matrix():
+    script = """if True:
+        import concurrent.futures, resource, numpy as np
+        from mlsurrogate.search.workers import handing_out
+
+        def page_faults():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(50):
+                np.ones((400, 400))
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        with concurrent.futures.ThreadPoolExecutor(1) as worker, handing_out(worker, "") as submit:
+            assert worker.submit(page_faults).result() > 10 * submit(page_faults).result()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"})
+
+
+def test_a_dask_client_is_told_from_its_executor(dask):
+    with pytest.raises(ValueError, match="get_executor"):
+        build(Client.current())
+
+
 def test_threads_share_nothing_that_changes():
     with ThreadPoolExecutor(2) as threads:
         assert_same_sweep(sweep(threads), sweep())
@@ -151,7 +202,7 @@ def test_a_broken_pool_is_a_clear_error_and_the_build_resumes(pool, serial, tmp_
     ):
         model.fit(X, Y, executor=Fatal(doomed, 15, tmp_path), checkpoint_address=checkpoint)
     assert not model.report_.finished
-    assert_array_equal(ms.load_model_from_checkpoint(checkpoint).predict(X / 2), model.predict(X / 2))
+    assert model.report_.overall < 1 and ms.read_checkpoint(checkpoint)
     resumed = build(pool, checkpoint_to_start_build_from=checkpoint)
     assert resumed.report_.finished and resumed.report_.overall < model.report_.overall
 
@@ -177,6 +228,14 @@ def test_an_interrupted_sweep_withdraws_its_waiting_runs():
             sweep(threads)
         gate.set()
     assert [future.cancelled() for future in waiting.call_args.args[0]] == [True] * 6
+
+
+def test_an_interrupted_build_withdraws_its_waiting_tasks():
+    futures = []
+    idle = mock.Mock(Executor, submit=lambda *_: futures.append(Future()) or futures[-1])
+    with mock.patch("concurrent.futures.wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        build(idle)
+    assert futures and all(future.cancelled() for future in futures)
 
 
 def test_thread_settings_are_left_as_found():

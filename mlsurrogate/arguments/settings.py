@@ -144,7 +144,7 @@ class RunOptions:
         check_number("gpu_id", self.gpu_id, 0, whole=True)
         if self.gpu_id and not self.use_gpu:
             raise ValueError(f"gpu_id={self.gpu_id} has no effect without use_gpu=True")
-        if self.executor is not None and not hasattr(self.executor, "map"):
+        if hasattr(self.executor, "get_executor") or not (self.executor is None or hasattr(self.executor, "submit")):
             raise ValueError("executor must be a concurrent.futures.Executor; from Dask, pass client.get_executor()")
 
 

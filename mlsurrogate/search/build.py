@@ -1,8 +1,16 @@
-"""The loop that advances every head's search in rounds, so that there is always a whole model."""
+"""The loop that advances every head's search in rounds, so that there is always a whole model.
+
+A field's components share their work, so they advance together, in one lane. Every other head is a lane of its own.
+On an executor a lane runs ahead of the others. Round n is still made of each lane's n-th state, so the history and the
+checkpoints are those of a serial build.
+"""
 
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,14 +19,21 @@ from ..arguments.settings import RunOptions, Settings
 from ..model import Model
 from .assembly import assemble
 from .dataset import Dataset
-from .fitting import Fit, Task, device
+from .fitting import Task, device
 from .head import final_learning, search_head
 from .plan import Plan
 from .resuming import add_stored_heads
 from .shares import Shares
-from .state import Stage
+from .state import Search, Stage
+from .workers import Lane, handing_out, in_turn, running_ahead
 
 Round = tuple[int, float]  # links and overall error
+Searches = dict[int, Search]  # some heads' searches, as they stood at one moment
+
+WAY_ON = (
+    "The best model so far is kept; with a checkpoint_address, go on from it on a new executor with "
+    "checkpoint_to_start_build_from"
+)
 
 
 class Build:
@@ -38,83 +53,79 @@ class Build:
             add_stored_heads(self.plan, origin, frozen)
         self.shares = Shares(self.plan, self.deadline)
         self.searches, self.history = self.shares.searches, list[Round]()
+        self.last_round = copy(self.shares)  # with the searches as that round left them
+        self.last_round.searches = [copy(search) for search in self.searches]
 
     @property
     def ready(self) -> bool:
         return all(search.best is not None for search in self.searches)
 
-    @property
-    def learning_finally(self) -> bool:
-        """Whether the last change was the final learning of the last head, which a checkpoint leaves out."""
-        return len(self.history) > 1 and all(search.learned for search in self.searches)
-
     def model(self) -> Model:
         return assemble(self.plan, self.searches, time.time() - self.started, self.history, self.finished)
+
+    def checkpoint(self) -> Model | None:
+        """The model of the last round, unless that was the final learning of the last head."""
+        searches = self.last_round.searches
+        if len(self.history) > 1 and all(search.learned for search in searches):
+            return None
+        return assemble(self.plan, searches, time.time() - self.started, self.history, False)
 
     def share_done(self) -> float:
         shares = [1.0 if s.learned else min(s.spent / s.budget, 0.99) for s in self.searches]
         return float(np.mean(shares or [1.0]))
 
-    def rounds(self) -> Iterator[Round]:
+    def rounds(self) -> Generator[Round, None, None]:
         """Yield the links and the overall error after each round that changed the model."""
+        components = self.shares.components
+        lanes = [self._lane([i], list) for i in range(len(self.searches)) if i not in components]
+        lanes += [self._lane(components, self.shares.deserving)] if components else []
+        with ExitStack() as stack:
+            if self.executor is None:
+                courses = [in_turn(lane) for lane in lanes]
+            else:
+                courses = running_ahead(lanes, stack.enter_context(handing_out(self.executor, WAY_ON)))
+            for states in zip_longest(*courses, fillvalue=Searches()):
+                yield from self._record({i: search for state in states for i, search in state.items()})
+        self.finished = True
+
+    def _record(self, advanced: Searches) -> Iterator[Round]:
+        before = self.last_round.searches
+        after = self.last_round.searches = [advanced.get(i, search) for i, search in enumerate(before)]
+        if all(new.best is not None for new in after) and any(new.best != old.best for new, old in zip(after, before)):
+            self.history.append((sum(search.result.links for search in after), self.last_round.error()))
+            yield self.history[-1]
+
+    def _lane(self, heads: list[int], choose: Callable[[list[int]], list[int]]) -> Lane[Searches]:
+        """The whole course of these heads. `choose` picks those that take part in a round."""
         searches, parts = self.searches, self.plan.parts
-        stages = {i: search_head(search, parts[i].design, self.frozen) for i, search in enumerate(searches)}
-        left = yield from self._advance(stages, self.shares.deserving)
+        stages = {i: search_head(searches[i], parts[i].design, self.frozen) for i in heads}
+        left = yield from self._advance(stages, choose)
         late = time.time() > self.deadline
-        for i, search in enumerate(searches):
-            if (i in left and late) or (self.shares.hurry < 1 and search.reason == "work_budget"):
-                search.reason = "time_limit"
+        for i in heads:
+            if (i in left and late) or (self.shares.hurry < 1 and searches[i].reason == "work_budget"):
+                searches[i].reason = "time_limit"
             elif i in left:
-                search.reason = "negligible"
+                searches[i].reason = "negligible"
         if left and not late and self.plan.settings.final_learning:
             yield from self._advance({i: final_learning(searches[i], brief=True) for i in left}, list)
-        self.finished = True
 
     def _advance(
         self, stages: dict[int, Stage[None]], choose: Callable[[list[int]], list[int]]
-    ) -> Generator[Round, None, list[int]]:
+    ) -> Generator[tuple[Searches, list[Task]], Any, list[int]]:
         """Run the stages until they end, time is up or none is chosen. Return the heads that did not end."""
         waiting: dict[int, list[Task]] = {}
         results: dict[int, Any] = dict.fromkeys(stages)
         while results:
-            before = [search.best for search in self.searches]
             for i, fits in results.items():
                 try:
                     waiting[i] = stages[i].send(fits)
                 except StopIteration:
                     waiting.pop(i, None)
-            if self.ready and before != [search.best for search in self.searches]:
-                self.history.append((sum(search.result.links for search in self.searches), self.shares.error()))
-                yield self.history[-1]
-            active = choose(list(waiting)) if self.ready else [i for i in waiting if self.searches[i].best is None]
-            done = iter(self._run([task for i in active for task in waiting[i]]))
+            owed = [i for i in waiting if self.searches[i].best is None]  # a first model, however late
+            active = owed or choose(list(waiting))
+            tasks = [replace(task, deadline=np.inf) if owed else task for i in active for task in waiting[i]]
+            done = iter((yield {i: copy(self.searches[i]) for i in results}, tasks))
             results = {i: [next(done) for _ in waiting[i]] for i in active}
-            if self.ready and time.time() > self.deadline:  # keep only what was trained in time
+            if not owed and time.time() > self.deadline:  # keep only what was trained in time
                 results = {i: fits for i, fits in results.items() if fits and all(fit is not None for fit in fits)}
         return list(waiting)
-
-    def _run(self, tasks: list[Task]) -> list[Fit | None]:
-        if not self.ready:
-            tasks = [replace(task, deadline=np.inf) for task in tasks]  # however late, a model is owed
-        if self.executor is None:
-            return [task() for task in tasks]
-        order = sorted(range(len(tasks)), key=lambda i: -tasks[i].work)  # the longest first, so that none is left alone
-        done = dict(zip(order, run_all(self.executor, [tasks[i] for i in order])))
-        return [done[i] for i in range(len(tasks))]
-
-
-def _call(task: Any) -> Any:
-    return task()
-
-
-def run_all(executor: Any, tasks: list[Any]) -> list[Any]:
-    """Call each task on the executor, and return the results in order."""
-    from concurrent.futures import BrokenExecutor  # nobody pays for this import who has no executor
-
-    try:
-        return list(executor.map(_call, tasks))
-    except BrokenExecutor as error:
-        raise RuntimeError(
-            "a worker of the executor died, perhaps out of memory. The best model so far is kept; with a "
-            "checkpoint_address, go on from it on a new executor with checkpoint_to_start_build_from"
-        ) from error

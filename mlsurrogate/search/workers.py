@@ -1,0 +1,87 @@
+"""Running tasks on the user's executor, for builds and sweeps. concurrent.futures is imported only if there is one."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+import numpy as np
+
+from .fitting import Task
+
+State = TypeVar("State")
+Submit = Callable[[Callable[[], Any]], Any]  # from a task to its future
+# A lane yields where it stands and its next tasks, and is sent their results. It depends on no other lane.
+Lane = Generator[tuple[State, list[Task]], Any, None]
+
+HEAP_BLOCKS, BLOCK_BYTES = 400, 120_000  # each just small enough for glibc to take it from the heap
+
+
+@contextmanager
+def handing_out(executor: Any, way_on: str) -> Iterator[Submit]:
+    """Give a function that submits a task. What has not started by the end is withdrawn."""
+    from concurrent.futures import BrokenExecutor
+
+    futures: WeakSet[Any] = WeakSet()
+
+    def submit(task: Callable[[], Any]) -> Any:
+        futures.add(future := executor.submit(_on_worker, task))
+        return future
+
+    try:
+        yield submit
+    except BrokenExecutor as error:
+        raise RuntimeError(f"a worker of the executor died, perhaps out of memory. {way_on}") from error
+    finally:
+        for future in list(futures):
+            future.cancel()
+
+
+def _on_worker(task: Callable[[], Any]) -> Any:
+    """Dask sets MALLOC_TRIM_THRESHOLD_ in its workers, so each matrix that is freed goes back to the system, and the
+    page faults of the next make training a third slower. Free memory below a block that is in use stays at hand.
+    """
+    top_of_heap = [np.empty(BLOCK_BYTES, np.uint8) for _ in range(HEAP_BLOCKS)][-1]  # noqa: F841
+    return task()
+
+
+def in_turn(lane: Lane[State]) -> Iterator[State]:
+    """A lane's states. Its tasks run in this process, when the next state is asked for."""
+    results = None
+    with suppress(StopIteration):
+        while True:
+            state, tasks = lane.send(results)
+            yield state
+            results = [task() for task in tasks]
+
+
+def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator[State]]:
+    """Each lane's states. While one is waited for, all lanes go on, so that no worker waits for the slowest task."""
+    from concurrent.futures import FIRST_COMPLETED, wait
+
+    reached: dict[Lane[State], deque[State]] = {lane: deque() for lane in lanes}
+    running: dict[Lane[State], list[Any]] = {}
+
+    def advance(lane: Lane[State], results: list[Any] | None) -> None:
+        running.pop(lane, None)
+        with suppress(StopIteration):
+            state, tasks = lane.send(results)
+            reached[lane].append(state)
+            # The longest first, so that none is left to run alone.
+            futures = {task: submit(task) for task in sorted(tasks, key=lambda task: -task.work)}
+            running[lane] = [futures[task] for task in tasks]
+
+    def states(lane: Lane[State]) -> Iterator[State]:
+        while reached[lane] or lane in running:
+            unfinished = {other: [f for f in futures if not f.done()] for other, futures in running.items()}
+            for other in [other for other, futures in unfinished.items() if not futures]:
+                advance(other, [future.result() for future in running[other]])
+            if reached[lane]:
+                yield reached[lane].popleft()
+            elif all(unfinished.values()):
+                wait([future for futures in unfinished.values() for future in futures], return_when=FIRST_COMPLETED)
+
+    for lane in lanes:
+        advance(lane, None)
+    return [states(lane) for lane in lanes]
