@@ -18,9 +18,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mlsurrogate as ms
 from mlsurrogate.core import MAPS, Network
 from mlsurrogate.export import PrecisionWarning, to_c, to_onnx, to_python
+from mlsurrogate.export.floats import QUICK
 from mlsurrogate.export.graph import Function, argument
 from mlsurrogate.export.onnx_file import COMPOSED
-from mlsurrogate.export.steps import QUICK
 
 CASES = [
     ("everything", ["warn"]),

@@ -15,8 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, Network
-from mlsurrogate.export import correction, to_c, to_onnx
-from mlsurrogate.export.formats import table
+from mlsurrogate.export import to_c, to_onnx
+from mlsurrogate.export.fixed import correction
+from mlsurrogate.export.fixed.curves import table
 from mlsurrogate.training.base import Samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.export.PrecisionWarning")

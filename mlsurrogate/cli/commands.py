@@ -107,7 +107,6 @@ def predict(options: argparse.Namespace) -> None:
             name += "_predicted"
         columns[name] = column
     if options.output:
-        options.output.parent.mkdir(parents=True, exist_ok=True)
         folder.replace_file(options.output, "".join(_csv(columns)).encode())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):

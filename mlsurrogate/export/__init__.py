@@ -1,15 +1,18 @@
 """Ways out of the library: C, ONNX, a single Python file, and fixed point.
 
-graph.py records numpy calls. With it, steps.py describes a model in floats and integer.py in integers, once each, and
-the writers turn those graphs into text.
+graph.py records numpy calls. With it, floats.py describes a model once in floats, and fixed/ once in integers.
+c_code.py, onnx_file.py and python_file.py turn those graphs into files.
+
+So a new map or activation is exported as it stands, provided that the writers know the numpy functions that it calls.
+Those are listed at the top of c_code.py and onnx_file.py.
 """
 
 from .c_files import to_c
-from .fidelity import Errors, Export, PrecisionWarning
+from .fidelity import Errors, PrecisionWarning
+from .files import Export
+from .fixed import QuantizedModel, QuantizedReport, quantize
 from .onnx_file import to_onnx
 from .python_file import to_python
-from .quantized import QuantizedModel, QuantizedReport
-from .quantizer import quantize
 
 __all__ = [
     "Errors",

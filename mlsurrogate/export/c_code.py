@@ -1,5 +1,6 @@
 """Graphs as C99 functions of one row. A value of width 1 is a scalar, and any other an array on the stack."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from .graph import REDUCTIONS, Function, Links, Value
-from .source import OPERATORS, Writer, bare, indented, progression, wrapped
+from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
 
 SPELLED_OUT = 20_000  # a pruned layer of floats with more links than this would take too long to compile
 LANES = 4  # at -O2, gcc vectorizes only a loop whose length is a multiple of the vector's
@@ -42,8 +43,8 @@ static uint32_t {name}(const uint8_t *stream, int bits, uint32_t k)
 
 def _narrowest(data: Array) -> Array:
     """Integers in the smallest type that holds them."""
-    kinds = (np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64)
-    return data.astype(next(k for k in kinds if np.iinfo(k).min <= data.min() and data.max() <= np.iinfo(k).max))
+    kinds, low, high = (np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64), data.min(), data.max()
+    return data.astype(next(kind for kind in kinds if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max))
 
 
 def _loop(count: int, body: str, i: str = "i", start: int = 0, step: int = 1) -> str:
@@ -68,28 +69,36 @@ class CWriter(Writer):
         self.prefix, self.real, self.suffix = prefix, real, "f" * (real == "float")
         self.helpers: dict[str, str] = {}
         self.functions: list[str] = []
-        self.bytes: Counter[str] = Counter()  # of the constant arrays, by role
 
     def text(self) -> str:
-        return "\n".join(["".join(self.declarations), *self.helpers.values(), *self.functions])
+        declarations = "".join(self._declaration(name, self._stored(data)) for name, (_, data) in self.arrays.items())
+        return "\n".join([declarations, *self.helpers.values(), *self.functions])
+
+    def sizes(self) -> Counter[str]:
+        """The bytes of the constant arrays, by role."""
+        sizes: Counter[str] = Counter()
+        for role, data in self.arrays.values():
+            sizes[role] += self._stored(data).nbytes
+        return sizes
 
     def spelled(self, name: str) -> str:
         return f"{self.prefix}_{name}"
 
-    def declare(self, name: str, data: Array, role: str) -> str:
-        stored = data.astype(self.real.replace("float", "float32")) if data.dtype.kind == "f" else _narrowest(data)
-        self.bytes[role] += stored.nbytes
-        kind = self.real if data.dtype.kind == "f" else f"{stored.dtype}_t"
-        items = [self.literal(value) for value in stored.ravel()]
+    def _stored(self, data: Array) -> Array:
+        return data.astype(np.float32 if self.suffix else float) if data.dtype.kind == "f" else _narrowest(data)
+
+    def _declaration(self, name: str, data: Array) -> str:
+        kind = self.real if data.dtype.kind == "f" else f"{data.dtype}_t"
+        items = [self.literal(value) for value in data.ravel().tolist()]
         body = f"{{{', '.join(items)}}}" if sum(map(len, items)) + 2 * len(items) < 70 else f"{{\n{wrapped(items)}\n}}"
         return f"static const {kind} {name}[{data.size}] = {body};\n"
 
     def literal(self, value: Any) -> str:
         """The shortest text that reads back to the same bits."""
-        if not isinstance(value, np.floating):
+        if not isinstance(value, float):
             return "INT32_MIN" if value == -(2**31) else str(int(value))
-        if not np.isfinite(value):
-            return f"({self.real}){'NAN' if np.isnan(value) else '-' * bool(value < 0) + 'INFINITY'}"
+        if not math.isfinite(value):
+            return f"({self.real}){'NAN' if math.isnan(value) else '-' * bool(value < 0) + 'INFINITY'}"
         return f"{np.float32(value)!s}f" if self.suffix else repr(float(value))
 
     def type(self, *values: Value) -> str:
@@ -99,7 +108,7 @@ class CWriter(Writer):
 
     def add(self, function: Function, signature: str = "") -> None:
         """Write a function and those that it calls. Its first result goes to `out`, and a second is returned."""
-        scalar = {node.data for member in function.family() for node in member.nodes() if node.op == "each"}
+        scalar = {node.data for member in function.family() for node in member.nodes if node.op == "each"}
         for member in function.family():
             given, result, name = self.type(member.input), self.type(member.result), self.spelled(member.name)
             if member in scalar:
@@ -111,7 +120,7 @@ class CWriter(Writer):
             self.functions.append(f"{about}{opening}\n{_block(self._body(member, member in scalar))}\n")
 
     def _body(self, function: Function, scalar: bool) -> list[str]:
-        nodes = function.nodes()
+        nodes = function.nodes
         stored = [node for node in nodes if node.op in WHOLE_ROW]
         stored += [node.args[0] for node in nodes if node.op in ("dense", "call")]
         stored += [node.args[1] for node in nodes if node.op == "rows"]

@@ -8,11 +8,13 @@ from typing import Any
 from ..core.choices import check_choice
 from ..storage.folder import PathLike
 from .c_code import CWriter
-from .fidelity import Export, narrowed
-from .ports import Ports
-from .quantized import QuantizedModel
-from .source import model_of, wrapped, write
-from .steps import QUICK, describe, with_status
+from .fidelity import Errors
+from .files import Export, model_of, write
+from .fixed import QuantizedModel
+from .fixed.ports import Ports
+from .float32 import float32_loss
+from .floats import QUICK, describe, with_status
+from .writer import wrapped
 
 BANNER = "/* A surrogate model written by mlsurrogate. C99; it uses no heap and keeps no state. */\n"
 HEADER = """{banner}#ifndef {macro}_H_INCLUDED
@@ -97,17 +99,17 @@ def to_c(model: Any, path: PathLike, precision: str | None = None, x: Any = None
     if isinstance(model, QuantizedModel):
         if precision is not None or x is not None:
             raise ValueError("a QuantizedModel is written in integers, and its report_ is final; omit precision and x")
-        return Export(_write(stem, _integer_files(stem.name, model)), model.report_.loss)
+        return _write(stem, _integer_files(stem.name, model), model.report_.loss)
     built, real = model_of(model, "to_c"), precision or "double"
     check_choice("precision", real, ("double", "float"))
     whole = describe(built, QUICK if real == "float" else None)
-    loss = narrowed(model, whole, x, "double") if real == "float" else None
+    loss = float32_loss(model, whole, x, "double") if real == "float" else None
     signature = f"int {stem.name}_predict(const {real} *in, {real} *out)"
     writer, macro = CWriter(stem.name, real), _macro(stem.name)
     writer.add(with_status(whole), signature)
     about = f"/* One row in physical units, from {macro}_INPUTS values to {macro}_OUTPUTS. Returns the status. */"
     header = _header(stem.name, _columns(macro, built.inputs.names, built.outputs.names), f"{about}\n{signature};")
-    return Export(_write(stem, {".h": header, ".c": _source(stem.name, writer.text(), floats=True)}), loss)
+    return _write(stem, {".h": header, ".c": _source(stem.name, writer.text(), floats=True)}, loss)
 
 
 def _stem(path: Path) -> Path:
@@ -182,5 +184,5 @@ def _source(name: str, code: str, floats: bool) -> str:
     return f'{BANNER}#include "{name}.h"\n\n{library}{code}'
 
 
-def _write(stem: Path, texts: dict[str, str]) -> tuple[Path, ...]:
-    return write({stem.with_name(stem.name + ending): text.encode() for ending, text in texts.items()})
+def _write(stem: Path, texts: dict[str, str], loss: Errors | None) -> Export:
+    return write({stem.with_name(stem.name + ending): text.encode() for ending, text in texts.items()}, loss)

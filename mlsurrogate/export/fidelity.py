@@ -1,26 +1,21 @@
 """What a narrower number format loses, measured against the model in float64."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core import Map, natural_scale
 from ..core.arrays import Array, rms
-from ..core.choices import warn
 from ..core.maps import AbsLog, Direct, Sign
 from ..core.normalizers import is_constant
 from ..model import Model
 from ..model.report import LISTED, aligned
 from .graph import Function
-from .steps import describe
 
 PROBES = 2000
 MEASURED_VALUES = 2_000_000  # rows times columns that a measurement rests on, at most
 NOTICEABLE = 1e-4  # a smaller loss is not worth a warning, however precise the model
-USELESS = 0.25
 
 
 class PrecisionWarning(UserWarning):
@@ -75,18 +70,6 @@ def _relative(got: Array, reference: Array, spread_matters: bool) -> float:
     return float(rms(np.where(np.isfinite(wrong), wrong, spread)) / spread)
 
 
-@dataclass(frozen=True)
-class Export:
-    """The files that an export wrote, and what it loses against `predict`; None in double precision."""
-
-    files: tuple[Path, ...]
-    loss: Errors | None = None
-
-    def __repr__(self) -> str:
-        wrote = f"Wrote {', '.join(map(str, self.files))}."
-        return wrote if self.loss is None else f"{wrote} Against the model in float64:\n{self.loss}"
-
-
 def outputs_of(model: Model, function: Function, x: Array, real: type = np.float64) -> Array:
     """The first result of a graph, block by block."""
     return np.concatenate([function.run(x[rows], real)[0] for rows in model.row_blocks(len(x))])
@@ -118,39 +101,3 @@ def checked_rows(estimator: Any, x: Any) -> Array:
     if not len(rows) or not np.isfinite(rows).all():
         raise ValueError("x needs at least one row, and must not hold NaN or inf; remove those rows")
     return rows
-
-
-def narrowed(estimator: Any, function: Function, x: Any, wider: str) -> Errors:
-    """Measure a graph in float32. Refuse it if float32 cannot hold the model, and warn if it spoils the model."""
-    model: Model = estimator.model_
-
-    def refuse(cause: str) -> ValueError:
-        return ValueError(f"{cause}; use precision={wider!r}, or build the model in other units")
-
-    for cause in _beyond_float32(model, function):
-        raise refuse(cause)
-    rows = probes(model) if x is None else checked_rows(estimator, x)
-    rows = rows[thinned(model, len(rows))]
-    reference = outputs_of(model, describe(model).only("raw"), rows)
-    loss = Errors.between(model, outputs_of(model, function.only("raw"), rows, np.float32), reference)
-    worst = int(np.argmax(np.where(np.isinf(loss.worst), np.inf, loss.error)))
-    told = f"float32 adds an error of {loss.error[worst]:.2g} to {loss.names[worst]!r}"
-    if loss.overall > USELESS or np.isinf(loss.worst[worst]):
-        raise refuse(f"{told}, and up to {loss.worst[worst]:.3g} in physical units")
-    if (loss.error > np.maximum(model.report.error, NOTICEABLE)).any():
-        warn(f"{told}, more than the model's own; use precision={wider!r}", PrecisionWarning)
-    return loss
-
-
-def _beyond_float32(model: Model, function: Function) -> Iterator[str]:
-    smallest, largest = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-    for ranges in (model.inputs, model.outputs):
-        for name, low, high in zip(ranges.names, ranges.low, ranges.high):
-            sizes = [abs(low), abs(high)]
-            matters = min(sizes) if np.sign(low) == np.sign(high) else max(sizes)
-            if max(sizes) > largest or 0 < matters < smallest:
-                yield f"{ranges.side} {name!r} spans [{low:.3g}, {high:.3g}], which float32 cannot hold"
-    for node in (node for member in function.family() for node in member.nodes()):
-        data = node.data.weights if node.op == "dense" else node.data if node.op == "constant" else np.zeros(1)
-        if (size := np.abs(data[np.isfinite(data)].astype(float)).max(initial=0)) > largest:
-            yield f"the model holds the number {size:.3g}, which float32 cannot"

@@ -10,7 +10,7 @@ built, and so the emulation, in int64, equals the C.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class Links:
     bits: int = 0
     shifts: Array | int = 0
 
-    @property
+    @cached_property
     def matrix(self) -> Array:
         return self.weights << self.shifts if self.bits else self.weights
 
@@ -97,6 +97,7 @@ class Function:
     def only(self, *names: str) -> "Function":
         return Function(self.name, self.input, {name: self.results[name] for name in names}, self.about)
 
+    @cached_property
     def nodes(self) -> list[Value]:
         """The nodes that the results need, each after its arguments."""
         done: dict[Value, None] = {}
@@ -111,12 +112,12 @@ class Function:
 
     def shared(self) -> set[Value]:
         """The nodes that are read more than once."""
-        reads = Counter([*(arg for node in self.nodes() for arg in node.args), *self.results.values()])
+        reads = Counter([*(arg for node in self.nodes for arg in node.args), *self.results.values()])
         return {node for node, count in reads.items() if count > 1}
 
     def family(self) -> list["Function"]:
         """This function, after all those that it calls."""
-        called = (node.data.family() for node in self.nodes() if node.op in ("call", "each"))
+        called = (node.data.family() for node in self.nodes if node.op in ("call", "each"))
         return list(dict.fromkeys([*(function for family in called for function in family), self]))
 
     def __call__(self, value: Value, op: str = "call") -> Value:
@@ -126,10 +127,11 @@ class Function:
     def run(self, x: Array, real: type = np.float64) -> list[Array]:
         """Evaluate the results on rows x, with floats of the type `real`."""
         known: dict[Value, Array] = {}
+        types = {"f": real, "i": np.int64, "b": bool}
         with np.errstate(all="ignore"):
-            for node in self.nodes():
+            for node in self.nodes:
                 value = x if node.op == "input" else _run(node, [known[arg] for arg in node.args], real)
-                known[node] = value.astype({"f": real, "i": np.int64, "b": bool}[node.kind], copy=False)
+                known[node] = value.astype(types[node.kind], copy=False)
         return [known[node] for node in self.results.values()]
 
 
@@ -144,7 +146,11 @@ def _run(node: Value, args: list[Array], real: type) -> Array:
         case "join":
             return np.hstack(args)
         case "dense":
-            return args[0] @ node.data.matrix.T.astype(args[0].dtype) + args[1]
+            # numpy multiplies floats many times faster than integers, and a double holds these sums exactly.
+            h = args[0].astype(float) if node.kind == "i" and node.peak.max() < 2**52 else args[0]
+            return h @ node.data.matrix.T.astype(h.dtype) + args[1]
+        case "clip":  # np.clip takes as long as five other calls
+            return np.minimum(np.maximum(args[0], args[1]), args[2])
         case "lookup":
             return node.data[args[0]]
         case "call" | "each":
@@ -175,12 +181,7 @@ def constant(values: Any, name: str = "", kind: str = "") -> Value:
 def apply(op: str, *given: Any) -> Any:
     """The node for a numpy function, or something simpler that equals it."""
     floats = any(arg.kind == "f" for arg in given if isinstance(arg, Value))
-    args = [
-        arg
-        if isinstance(arg, Value)
-        else constant(arg, kind="f" if floats and np.asarray(arg).dtype.kind != "b" else "")
-        for arg in given
-    ]
+    args = [_as_value(arg, floats) for arg in given]
     if floats and op in NEUTRAL:  # numpy counts a truth value as 0 or 1
         args = [where(arg, 1.0, 0.0) if arg.kind == "b" else arg for arg in args]
     single = [arg.data[0] if arg.op == "constant" and arg.width == 1 else None for arg in args]
@@ -195,6 +196,12 @@ def apply(op: str, *given: Any) -> Any:
     kind = "b" if op in TESTS else "f" if floats else args[-1].kind
     peak = _PEAKS.get(op, _largest)(*(arg.peak for arg in args), args[-1]) if kind == "i" else None
     return Value(op, args, max(arg.width for arg in args), kind, peak=peak)
+
+
+def _as_value(arg: Any, among_floats: bool) -> Value:
+    if isinstance(arg, Value):
+        return arg
+    return constant(arg, kind="f" if among_floats and np.asarray(arg).dtype.kind != "b" else "")
 
 
 def _largest(*peaks: Any) -> Array:

@@ -12,10 +12,10 @@ from ..core.arrays import Array
 from ..core.choices import check_choice
 from ..model import Model
 from ..storage.folder import PathLike
-from .fidelity import Export, narrowed
+from .files import Export, model_of, write
+from .float32 import float32_loss
+from .floats import describe
 from .graph import Function, Value, apply, where
-from .source import model_of, write
-from .steps import describe
 
 OPSET, IR_VERSION = 13, 7  # the oldest pair that has all that is needed
 PRECISIONS = {"float64": np.float64, "float32": np.float32}
@@ -84,13 +84,13 @@ def to_onnx(model: Any, path: PathLike, precision: str = "float64", x: Any = Non
     except ImportError as error:
         raise ImportError("to_onnx needs the onnx package: pip install 'mlsurrogate[onnx]'") from error
     whole = describe(built)
-    loss = narrowed(model, whole, x, "float64") if precision == "float32" else None
+    loss = float32_loss(model, whole, x, "float64") if precision == "float32" else None
     flags = {name: whole.results[name] for name in ("inputs_outside", "outputs_outside")}
     flagged = apply("bitwise_or", *(flag.across("any") for flag in flags.values()))
     graph = _Graph(onnx, PRECISIONS[precision])
     proto = graph.whole(Function("surrogate", whole.input, {"y": whole.result, "out_of_sample": flagged, **flags}))
     onnx.helper.set_model_props(proto, _metadata(built))
-    return Export(write({Path(path): proto.SerializeToString()}), loss)
+    return write({Path(path): proto.SerializeToString()}, loss)
 
 
 def _metadata(model: Model) -> dict[str, str]:
@@ -122,7 +122,7 @@ class _Graph:
 
     def inline(self, function: Function, given: dict[Value, str]) -> list[str]:
         known = dict(given)
-        for node in function.nodes():
+        for node in function.nodes:
             if node not in known:
                 known[node] = self.emit(node, [known[arg] for arg in node.args])
         return [known[node] for node in function.results.values()]

@@ -9,10 +9,10 @@ from ..core import Ranges
 from ..core.arrays import Array
 from ..model import Model
 from ..storage.folder import PathLike
-from .fidelity import Export
+from .files import Export, model_of, write
+from .floats import describe
 from .graph import REDUCTIONS, Function, Value
-from .source import OPERATORS, Writer, bare, indented, model_of, progression, wrapped, write
-from .steps import describe
+from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.
 
@@ -28,24 +28,25 @@ import numpy as np
 Flags = namedtuple("Flags", "inputs outputs rows")
 '''
 
-DOOR = '''def _rows(x):
-    """Return x as rows, and the index that gives results back in the shape that x had."""
-    if NAMED and hasattr(x, "columns") and all(isinstance(name, str) for name in x.columns):
-        x = x[INPUTS]
+DOOR = '''def _columns(x):
+    """Return x as (inputs, n), the layout of all that follows, and the index that gives results the shape of x."""
+    names = list(x.columns if hasattr(x, "columns") else x.keys() if hasattr(x, "keys") else ())
+    if names and all(isinstance(name, str) for name in names):
+        x = np.transpose([x[name] for name in (INPUTS if NAMED else names)])
     x = np.asarray(x, dtype=float)
     if x.ndim < 2 and x.size == len(INPUTS):
-        return x.reshape(1, -1), 0
+        return x.reshape(-1, 1), 0
     if x.ndim == 1 and len(INPUTS) == 1:
         x = x[:, None]
     if x.ndim != 2 or x.shape[1] != len(INPUTS):
         raise ValueError(f"x has shape {x.shape}; give (rows, {len(INPUTS)}), or ({len(INPUTS)},) for one row")
-    return x, slice(None)
+    return np.ascontiguousarray(x.T), slice(None)
 
 
 def _evaluate(x):
     with np.errstate(all="ignore"):
-        blocks = [evaluate(x[start : start + 1024]) for start in range(0, max(len(x), 1), 1024)]
-    return [np.concatenate(parts) for parts in zip(*blocks)]
+        blocks = [evaluate(x[:, start : start + 512]) for start in range(0, max(x.shape[1], 1), 512)]
+    return blocks[0] if len(blocks) == 1 else [np.concatenate(parts, axis=1) for parts in zip(*blocks)]
 
 
 def _complain(p, names, policies, low, high):
@@ -59,23 +60,24 @@ def _complain(p, names, policies, low, high):
 
 
 def _outputs(x):
-    x, index = _rows(x)
-    strict = np.isin(INPUT_POLICIES, ("warn", "raise"))
-    for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
-        raise ValueError(f"{INPUTS[j]!r} is {x[row, j]} in row {row}; remove rows with NaN or inf")
-    y, raw, _, _ = _evaluate(x)
-    _complain(x, INPUTS, INPUT_POLICIES, *INPUT_CALM)
-    _complain(raw, OUTPUTS, OUTPUT_POLICIES, *OUTPUT_CALM)
-    if strict.all() and np.isnan(raw).any():
-        warnings.warn(f"row {np.isnan(raw).any(axis=1).argmax()} lies outside a map's domain", stacklevel=3)
-    return y[index]
+    x, index = _columns(x)
+    y, raw, inputs_outside, outputs_outside = _evaluate(x)
+    if np.count_nonzero(inputs_outside) or np.count_nonzero(outputs_outside):
+        x, raw, strict = x.T, raw.T, (INPUT_POLICIES == "warn") | (INPUT_POLICIES == "raise")
+        for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
+            raise ValueError(f"{INPUTS[j]!r} is {x[row, j]} in row {row}; remove rows with NaN or inf")
+        _complain(x, INPUTS, INPUT_POLICIES, *INPUT_CALM)
+        _complain(raw, OUTPUTS, OUTPUT_POLICIES, *OUTPUT_CALM)
+        if strict.all() and np.isnan(raw).any():
+            warnings.warn(f"row {np.isnan(raw).any(axis=1).argmax()} lies outside a map's domain", stacklevel=3)
+    return np.ascontiguousarray(y.T)[index]
 
 
 def out_of_sample(x):
     """Flag each input, each output and each row that lies outside the training ranges."""
-    x, index = _rows(x)
+    x, index = _columns(x)
     _, _, inputs, outputs = _evaluate(x)
-    return Flags(inputs[index], outputs[index], (inputs.any(axis=1) | outputs.any(axis=1))[index])
+    return Flags(inputs.T[index], outputs.T[index], (inputs.any(axis=0) | outputs.any(axis=0))[index])
 '''
 
 REGRESS = '''def predict(x):
@@ -111,12 +113,12 @@ def to_python(model: Any, path: PathLike) -> Export:
         doors, more = [REGRESS.format(".T[0]" if built.flat else "")], ""
     else:
         doors, more = [PROBABILITIES, LABELS if built.flat else ONE_HOT], "\npredict_proba(x)   follows CLASSES"
-    top = OPENING.format(inputs=len(built.inputs), more=more) + "\n" + "\n".join(_columns(built)) + "\n"
-    text = "\n\n".join([top, *doors, DOOR, *functions, "\n".join(writer.declarations) + "\n"])
-    return Export(write({Path(path): text.encode()}))
+    top = OPENING.format(inputs=len(built.inputs), more=more) + "\n" + "\n".join(_column_lists(built)) + "\n"
+    text = "\n\n".join([top, *doors, DOOR, *functions, writer.declarations()])
+    return write({Path(path): text.encode()})
 
 
-def _columns(model: Model) -> list[str]:
+def _column_lists(model: Model) -> list[str]:
     def side(ranges: Ranges) -> list[str]:
         stem = ranges.side.upper()
         return [
@@ -145,17 +147,22 @@ def _listed(data: Array, indent: str = "") -> str:
     inner = indent + "    "
     if data.ndim > 1:
         return "[\n" + "".join(f"{inner}{_listed(row, inner)},\n" for row in data) + f"{indent}]"
-    items = [_literal(value) for value in data]
+    items = [_literal(value) for value in data.tolist()]
     short = f"[{', '.join(items)}]"
     return short if len(short) < 90 else f"[\n{wrapped(items, inner)}\n{indent}]"
 
 
 class _Python(Writer):
+    """A value is (width, rows) here: numpy is several times quicker along a long last axis than along a short one."""
+
     def spelled(self, name: str) -> str:
         return name.upper()
 
-    def declare(self, name: str, data: Array, role: str) -> str:
-        return f"{name} = np.array({_listed(data)})"
+    def declarations(self) -> str:
+        return "".join(
+            f"{name} = np.array({_listed(data)}){'' if role in ('weights', 'columns') else '[:, None]'}\n"
+            for name, (role, data) in self.arrays.items()
+        )
 
     def define(self, function: Function) -> str:
         self.names = self.variables(function)
@@ -178,19 +185,19 @@ class _Python(Writer):
             case "constant":
                 return _literal(node.data[0]) if node.width == 1 else self.array(node.data, node.name or "constant")
             case "rows":
-                return f"np.full((len({args[1]}), {node.width}), {args[0]})"
+                return f"np.full(({node.width}, {args[1]}.shape[1]), {args[0]})"
             case "take" if even := progression(node.data):
-                return f"{args[0]}[:, {even[0]}:{node.data[-1] + 1}{f':{even[1]}' * (even[1] > 1)}]"
+                return f"{args[0]}[{even[0]}:{node.data[-1] + 1}{f':{even[1]}' * (even[1] > 1)}]"
             case "take":
-                return f"{args[0]}[:, {node.data.tolist() if node.width < 9 else self.array(node.data, 'columns')}]"
+                return f"{args[0]}[{self.array(node.data, 'columns')}]"
             case "join":
-                return f"np.hstack([{listed}])"
+                return f"np.concatenate([{listed}])"
             case "dense":
-                return f"({args[0]} @ {self.array(node.data.matrix, 'weights')}.T + {args[1]})"
+                return f"({self.array(node.data.matrix, 'weights')}.dot({bare(args[0])}) + {args[1]})"
             case "call" | "each":
                 return f"{node.data.name}({listed})"
             case "negative" | "invert":
                 return f"({'-' if node.op == 'negative' else '~'}{args[0]})"
         if node.op in OPERATORS:
             return f"({args[0]} {OPERATORS[node.op]} {args[1]})"
-        return f"np.{node.op}({listed}{', axis=1, keepdims=True' * (node.op in REDUCTIONS)})"
+        return f"{args[0]}.{node.op}(axis=0, keepdims=True)" if node.op in REDUCTIONS else f"np.{node.op}({listed})"

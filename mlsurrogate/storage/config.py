@@ -178,5 +178,4 @@ def _locked(column: Column, values: Array) -> Column:
 def _write(path: Path, sides: Sequence[list[Any]], overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists; choose another name, or pass overwrite=True")
-    path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, toml_text(dict(zip(SECTIONS, sides))).encode())

@@ -54,7 +54,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Put `data` at `path` in one step that survives a crash."""
+    """Put `data` at `path` in one step that survives a crash, and make the folders above it."""
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} is a folder or a device, and only a file can be replaced; choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -97,7 +100,6 @@ def write(path: PathLike, kind: str, document: Mapping[str, Any], arrays: Mappin
     digest = hashlib.sha256(packed.getbuffer()).hexdigest()
     name = f"weights-{digest[:16]}.npz"
     text = toml_text({"format": FORMAT, "kind": kind, "weights": name, "sha256": digest, **document}).encode()
-    folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / name, packed.getvalue())
     replace_file(folder / MANIFEST, text)
     if retired not in (None, name):

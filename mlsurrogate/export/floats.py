@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from ..model import Head, Model
 from .graph import Function, Links, Value, apply, argument, constant, dense, function, gather, join, rows, where
 
 Formula = Callable[[Value], Value]
+
+GIVE_NAN = ("nan", "raise")  # the policies that leave no value outside a range, since a graph cannot raise
 
 # tanh z = z P(z^2) / Q(z^2) within 2.2e-8 up to |z| = 9, beyond which a float holds only 1. A minimax fit.
 _P = (1.34196354e-08, 2.06611292e-05, 0.00349898802, 0.133839735, 1.0)
@@ -64,7 +66,7 @@ def _recorded(name: str, z: Value) -> Value:
 @cache
 def _activation(name: str) -> Formula:
     recorded = function(name, argument("z", 1), lambda z: _recorded(name, z))
-    if len(recorded.nodes()) <= 3:  # a single call needs no function around it
+    if len(recorded.nodes) <= 3:  # a single call needs no function around it
         return lambda z: _recorded(name, z)
     return lambda z: recorded(z, "each")
 
@@ -88,15 +90,14 @@ def _physical(transform: Transform, n: Value) -> Value:
     return by_map(transform.maps, t.named("transformed"), "inverse")
 
 
-def _stack(network: Network, h: Value, formulas: Mapping[str, Formula]) -> Value:
+def _stack(network: Network, formulas: Mapping[str, Formula], h: Value) -> Value:
     for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices()), 1):
         if isinstance(layer, Dense):
             z = dense(h, Links(matrix[:, :-1]), matrix[:, -1]).named(f"z{i}")
             h = formulas.get(layer.activation, _activation(layer.activation))(z).named(f"a{i}")
         elif isinstance(layer, Pool):
-            h = (apply("maximum", h[0::2], h[1::2]) if layer.kind == "max" else (h[0::2] + h[1::2]) * 0.5).named(
-                f"a{i}"
-            )
+            first, second = h[0::2], h[1::2]
+            h = (apply("maximum", first, second) if layer.kind == "max" else (first + second) * 0.5).named(f"a{i}")
     return h
 
 
@@ -110,20 +111,26 @@ def _head(name: str, head: Head, p: Value, formulas: Mapping[str, Formula]) -> V
         return rows(head.outputs.inverse(constant_outputs(head))[0], p)
 
     def body(x: Value) -> Value:
-        n, total = _normalized(head.inputs, x), None
-        for k, stack in enumerate(head.stacks):
-            network = stack.network
-            member = function(f"{name}_stack{k}", n, lambda h, net=network: _stack(net, h, formulas), str(network))(n)  # type: ignore[misc]
-            total = member if total is None else total + member
-        y = _physical(head.outputs, apply("divide", total, len(head.stacks)))
+        n = _normalized(head.inputs, x)
+        members = [
+            function(f"{name}_stack{k}", n, partial(_stack, stack.network, formulas), str(stack.network))(n)
+            for k, stack in enumerate(head.stacks)
+        ]
+        y = _physical(head.outputs, reduce(Value.__add__, members) / len(members))
         return where(apply("isfinite", n).across("all"), y, np.nan)
 
     return function(name, p, body, "Physical inputs to physical values: maps, scaling, the stacks' mean, and back")(p)
 
 
-def softmax(logits: Value) -> Value:
+def _softmax(logits: Value) -> Value:
     weights = apply("exp", logits - logits.across("max"))
     return weights / weights.across("sum")
+
+
+def multiplied(y: Value, places: Array, factors: Value) -> Value:
+    """y with some of its entries multiplied: magnitudes by their signs."""
+    rest = np.setdiff1d(np.arange(y.width), places)
+    return gather([(places, y[places] * factors), (rest, y[rest])])
 
 
 def _combined(model: Model, values: Value) -> Value:
@@ -135,14 +142,8 @@ def _combined(model: Model, values: Value) -> Value:
         parts.append((model.field.outputs.columns, _physical(model.field.outputs, n)))
     y = gather(parts)
     if factors.size:
-        rest = np.setdiff1d(np.arange(y.width), slots[factors])
-        y = gather([(slots[factors], y[slots[factors]] * values[factors]), (rest, y[rest])])
-    return y if model.classes is None else softmax(y.named("logits"))
-
-
-def gives_nan(ranges: Ranges) -> Array:
-    """The columns that give NaN outside their range. A graph cannot raise, so `raise` is among them."""
-    return np.isin(ranges.policies, ("nan", "raise"))
+        y = multiplied(y, slots[factors], values[factors])
+    return y if model.classes is None else _softmax(y.named("logits"))
 
 
 def outside(ranges: Ranges, p: Value) -> Value:
@@ -159,7 +160,7 @@ def clipped(ranges: Ranges, p: Value) -> Value:
 
 
 def _limited(ranges: Ranges, p: Value, flags: Value) -> Value:
-    return where(flags & constant(gives_nan(ranges), "gives_nan"), np.nan, clipped(ranges, p))
+    return where(flags & constant(np.isin(ranges.policies, GIVE_NAN), "gives_nan"), np.nan, clipped(ranges, p))
 
 
 def describe(model: Model, formulas: Mapping[str, Formula] | None = None) -> Function:

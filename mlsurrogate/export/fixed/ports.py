@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Map, Ranges, Transform
-from ..core.arrays import Array
-from ..core.maps import AbsLog, Direct, NegLog, Sign
-from ..model import Model
+from ...core import Map, Ranges, Transform
+from ...core.arrays import Array
+from ...core.maps import AbsLog, Direct, Sign
+from ...model import Model
+from ..floats import GIVE_NAN, by_map, clipped, multiplied, outside
+from ..graph import NAN, Function, Value, apply, argument, clip, constant, function, where
 from .formats import fraction_for, largest
-from .graph import NAN, Function, Value, apply, argument, clip, constant, function, gather, where
-from .steps import by_map, clipped, outside
 
 MOST = largest(32)
 HEADROOM = 16  # an int32 reaches this many times further than a column's range
@@ -57,7 +57,8 @@ class Port:
 def _mapped(m: Map, low: float, high: float) -> Array:
     """The transformed ends of a range, in rising order. One that lies outside the map's domain is infinite."""
     with np.errstate(all="ignore"):
-        ends = m.forward(np.array([high, low] if isinstance(m, NegLog) else [low, high], dtype=float))
+        p = np.array([low, high], dtype=float)
+        ends = m.forward(p[::-1] if (m.accepts(p) & (m.slope(p) < 0)).any() else p)
     return np.where(np.isnan(ends), [-np.inf, np.inf], ends)
 
 
@@ -132,7 +133,7 @@ class Ports:
         """The codes after the policy `clip`, the flags, and where there is no value, or a policy leaves none."""
         low, high = self.limits(q)
         flags = ((q < low) | (q > high)).named(f"{self.ranges.side}s_outside")
-        void = (q == NAN) | (flags & self.under("nan", "raise"))
+        void = (q == NAN) | (flags & self.under(*GIVE_NAN))
         return where(self.under("clip"), clip(q, low, high), q), flags, void
 
     def encoder(self) -> Function:
@@ -159,10 +160,7 @@ class Ports:
         def body(q: Value) -> Value:
             t = q * constant(0.5 ** self.all("fraction"), "units") + constant(self.all("offset"), "offsets")
             p = by_map(tuple(port.map for port in self.each), t.named("transformed"), "inverse").named("physical")
-            y, signed = p[:count], columns[count:]
-            if signed.size:
-                rest = np.setdiff1d(np.arange(count), signed)
-                y = gather([(signed, p[signed] * p[count:]), (rest, p[rest])])
+            y = multiplied(p[:count], columns[count:], p[count:]) if len(self) > count else p
             return where(q[:count] == NAN, np.nan, clipped(self.ranges, y))
 
         return function("from_codes", argument("q", len(self)), body)

@@ -1,58 +1,23 @@
-"""A model in fixed point: what it costs, and its emulation in Python."""
+"""A model in fixed point, and its emulation in Python."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..core import OutOfSampleWarning
-from ..core.arrays import Array
-from ..core.choices import check_choice, warn
-from ..estimators import Classifier, Regressor
-from ..model import Flags, Model
-from ..storage import folder, surrogates
-from . import integer, steps
-from .c_code import CWriter
-from .fidelity import Errors
+from ...core import OutOfSampleWarning
+from ...core.arrays import Array
+from ...core.choices import check_choice, warn
+from ...estimators import Classifier, Regressor
+from ...model import Flags, Model
+from ...storage import folder, surrogates
+from ..fidelity import Errors
+from ..graph import NAN, Function
+from . import integers
 from .formats import Scheme
-from .graph import NAN, Function
 from .ports import MOST, Ports
-
-PARTS = {"weights": "weights", "formats": "formats", "links": "links", "biases": "biases", "table": "tables"}
-
-
-@dataclass(frozen=True, eq=False)
-class QuantizedReport:
-    """What fixed point costs in accuracy and in memory."""
-
-    scheme: Scheme
-    corrected: bool  # whether the weights were fitted to the rows on which the errors were then measured
-    rows_given: bool
-    loss: Errors  # against the float model
-    error: Array | None  # against y, if it was given; a classifier's is its share of wrong labels
-    changed: float | None  # the share of rows to which a classifier gives another label than the float model
-    sizes: dict[str, int]  # the bytes of the arrays in the C, by what they hold
-
-    @property
-    def bytes(self) -> int:
-        return sum(self.sizes.values())
-
-    def __repr__(self) -> str:
-        scheme = self.scheme
-        how = "corrected" if self.corrected else "rounded"
-        rows = "the rows given" if self.rows_given else "rows across the training ranges"
-        lines = [
-            f"{scheme.bits}-bit weights, {how}, with a format per {scheme.granularity}; "
-            f"{scheme.activation_bits}-bit activations.",
-            f"{self.bytes} bytes: {', '.join(f'{size} {part}' for part, size in self.sizes.items() if size)}.",
-            f"Against the float model, on {rows}:\n{self.loss}",
-        ]
-        if self.changed is not None:
-            lines.append(f"{self.changed:.2%} of the labels change.")
-        if self.error is not None:
-            lines.append(f"The error against y is {self.error.max():.2e}{' at worst' * (len(self.error) > 1)}.")
-        return "\n".join(lines)
+from .report import QuantizedReport, array_sizes
 
 
 class QuantizedModel:
@@ -74,7 +39,7 @@ class QuantizedModel:
 
     @cached_property
     def graph(self) -> Function:
-        return integer.describe(self.model_, self.scheme, *self.ports)
+        return integers.describe(self.model_, self.scheme, *self.ports)
 
     @cached_property
     def _coders(self) -> tuple[Function, Function]:
@@ -182,12 +147,8 @@ class QuantizedModel:
         return result
 
     def measured(self, fitted: bool, given: bool, loss: Errors, error: Array | None, changed: float | None) -> None:
-        """Make the report from these errors, and from the arrays that the C would hold."""
-        writer = CWriter("model")
-        writer.add(steps.with_status(self.graph))
-        sizes = {part: writer.bytes.pop(role, 0) for role, part in PARTS.items()}
-        sizes["scales and ranges"] = writer.bytes.total()
-        self.report_ = QuantizedReport(self.scheme, fitted, given, loss, error, changed, sizes)
+        """Make the report from these errors."""
+        self.report_ = QuantizedReport(self.scheme, fitted, given, loss, error, changed, array_sizes(self.graph))
 
 
 def _checked_codes(codes: Any, ports: Ports) -> Array:

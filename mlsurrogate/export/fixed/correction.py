@@ -14,14 +14,14 @@ from functools import cache
 
 import numpy as np
 
-from ..core import Dense, Network, Tape, inlet
-from ..core.arrays import Array
-from ..model import Head, Stack
-from ..training import LevenbergMarquardt
-from ..training.base import Progress, Samples
-from ..training.gauss_newton import Curvature, Linearization
+from ...core import Dense, Network, Tape, inlet
+from ...core.arrays import Array
+from ...model import Head, Stack
+from ...training import LevenbergMarquardt
+from ...training.base import Progress, Samples
+from ...training.gauss_newton import Curvature, Linearization
 from .formats import Scheme, largest
-from .integer import emulate
+from .integers import emulate
 
 WORK = 1e12  # multiplications that one head may spend on Gauss-Newton matrices
 ROWS, ROWS_PER_WEIGHT = 2500, 6

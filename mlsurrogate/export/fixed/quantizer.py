@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import columns_like
-from ..arguments.labels import one_hot_like
-from ..core.arrays import Array
-from ..core.choices import check_number, warn
-from ..estimators import TargetMissedWarning
-from ..model import Model
-from . import integer, steps
+from ...arguments.frames import columns_like
+from ...arguments.labels import one_hot_like
+from ...core.arrays import Array
+from ...core.choices import check_number, warn
+from ...estimators import TargetMissedWarning
+from ...model import Model
+from .. import floats
+from ..fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
+from ..files import model_of
 from .correction import corrected, rounded
-from .fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from .formats import BITS, MOST_ACTIVATION_BITS, Scheme
-from .quantized import QuantizedModel, QuantizedReport
-from .source import model_of
+from .headroom import extra_bits, levelled
+from .model import QuantizedModel
+from .report import QuantizedReport
 
 ALARMING = 0.05  # nobody should lose more than this without being told
 FINE_BITS = 12  # with fewer, a correction reshapes the network, which by default only real rows may do
@@ -50,7 +52,7 @@ def quantize(
 
     def scheme(width: Any) -> Scheme:
         checked = Scheme(width, granularity, MOST_ACTIVATION_BITS if activation_bits is None else activation_bits)
-        usual = min(max(checked.bits, 8) + 8 + integer.extra_bits(built), MOST_ACTIVATION_BITS)
+        usual = min(max(checked.bits, 8) + 8 + extra_bits(built), MOST_ACTIVATION_BITS)
         return replace(checked, activation_bits=usual) if activation_bits is None else checked
 
     first = scheme(8 if bits is None else bits)
@@ -108,10 +110,10 @@ class _Job:
             if y.shape != (len(rows), len(outputs)):
                 raise ValueError(f"y has shape {y.shape}, but x and the model call for {(len(rows), len(outputs))}")
             y = y[kept].astype(float)
-        reference = outputs_of(model, steps.describe(model), rows[kept])
+        reference = outputs_of(model, floats.describe(model), rows[kept])
         if np.isnan(reference).all():
             raise ValueError("the model gives NaN for every row of x; pass rows like those it was built from")
-        return cls(integer.levelled(model), x is not None, rows[kept], reference, y)
+        return cls(levelled(model), x is not None, rows[kept], reference, y)
 
     def error(self, outputs: Array) -> Array | None:
         if self.y is None:

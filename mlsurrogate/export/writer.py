@@ -3,13 +3,9 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
-from ..estimators import Estimator
-from ..model import Model
-from ..storage.folder import replace_file
 from .graph import Function, Value
 
 WIDTH = 116
@@ -26,19 +22,6 @@ OPERATORS = {
     "bitwise_and": "&",
     "bitwise_or": "|",
 }
-
-
-def model_of(estimator: Any, caller: str) -> Model:
-    if not isinstance(estimator, Estimator):
-        raise TypeError(f"{caller} takes a built Regressor or Classifier, not a {type(estimator).__name__}")
-    return estimator._built
-
-
-def write(files: dict[Path, bytes]) -> tuple[Path, ...]:
-    for path, data in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, data)
-    return tuple(files)
 
 
 def wrapped(items: Iterable[str], indent: str = "    ") -> str:
@@ -72,34 +55,30 @@ def progression(columns: Array) -> tuple[int, int] | None:
 
 
 class Writer:
-    """Turns functions into text. Constant arrays are declared once, before the code."""
+    """Turns functions into text. Constant arrays are collected, to be declared once each."""
 
     def __init__(self) -> None:
-        self.declarations: list[str] = []
-        self._declared: dict[tuple[Any, ...], str] = {}
+        self.arrays: dict[str, tuple[str, Array]] = {}  # by name: the role, and the numbers
+        self._names: dict[tuple[Any, ...], str] = {}
         self._taken: Counter[str] = Counter()
-
-    def declare(self, name: str, data: Array, role: str) -> str:
-        """Return the declaration of a constant array."""
-        raise NotImplementedError
 
     def spelled(self, name: str) -> str:
         """The name that a constant array has in the text."""
         raise NotImplementedError
 
     def array(self, data: Array, role: str) -> str:
-        """The name of a constant array, which is declared on first use."""
+        """The name of a constant array."""
         key = (data.dtype, data.shape, data.tobytes())
-        if key not in self._declared:
+        if key not in self._names:
             self._taken[role] += 1
-            self._declared[key] = name = self.spelled(f"{role}_{self._taken[role]}")
-            self.declarations.append(self.declare(name, data, role))
-        return self._declared[key]
+            self._names[key] = self.spelled(f"{role}_{self._taken[role]}")
+            self.arrays[self._names[key]] = role, data
+        return self._names[key]
 
     @staticmethod
     def variables(function: Function, also: Iterable[Value] = ()) -> dict[Value, str]:
         """Name the values that are named, shared or in `also`, in order. The others are written where they are read."""
-        nodes, kept, names = function.nodes(), function.shared().union(also), {function.input: function.input.name}
+        nodes, kept, names = function.nodes, function.shared().union(also), {function.input: function.input.name}
         taken = Counter(names.values())
         for node in nodes:
             if node.op not in ("constant", "input") and (node.name or node in kept):

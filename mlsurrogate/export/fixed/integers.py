@@ -5,18 +5,18 @@ from functools import reduce
 
 import numpy as np
 
-from ..core import ACTIVATIONS, Dense, Normalizer, Pool, Transform
-from ..core.arrays import Array
-from ..core.maps import Sign
-from ..model import Head, Model, Stack
-from .formats import Scheme, exponent_for, fraction_for, largest, scaled, shifted, table
-from .graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
+from ...core import ACTIVATIONS, Dense, Pool, Transform
+from ...core.arrays import Array
+from ...core.maps import Sign
+from ...model import Head, Model, Stack
+from ..floats import constant_outputs
+from ..graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
+from .curves import table
+from .formats import Scheme, exponent_for, fraction_for, largest, scaled, shifted
+from .headroom import input_fraction, input_reach, sum_exponents
 from .ports import MOST, Ports
-from .steps import constant_outputs
 
-HEADROOM = 2  # a format holds this many times the largest value seen
 GUARD = 3  # a sum keeps this many bits more than an activation, since its range is wider
-USUAL_EXPONENTS = (1, 3)  # normalized inputs that reach outside these powers of two are brought into them
 LOGIT_EXPONENT = 3  # a class whose logit lies 2 * 2^3 below the best has no probability to speak of
 
 
@@ -26,51 +26,6 @@ class Fixed:
 
     value: Value
     fraction: int
-
-
-def _reach(transform: Transform, ports: Ports) -> Array:
-    """The largest size of each normalized input within the ranges."""
-    spans = ports.all("span")[ports.places(transform)].reshape(-1, 2)
-    return np.abs(transform.normalizer.transform(spans.T)).max(axis=0)
-
-
-def _stretched(transform: Transform, shifts: Array | float, scales: Array) -> Transform:
-    normalizer = transform.normalizer
-    return replace(transform, normalizer=Normalizer(normalizer.shift * shifts, normalizer.scale * scales))
-
-
-def levelled(model: Model) -> Model:
-    """The same function, with powers of two moved into the weights from values that have to share a format."""
-    ports, heads, field = Ports.around(model)[0], [], model.field
-    slots = np.ones(len(model.outputs) + (len(field.basis) if field else 0))
-    if field is not None:
-        # A field's coefficients span decades. Half of that goes into the basis, so the leading vectors get most bits.
-        entries = model.wiring[2]
-        slots[len(model.outputs) :] = np.ldexp(1.0, -(np.frexp(model.tail.normalizer.scale[entries])[1] // 2))
-        field = replace(field, basis=field.basis / slots[len(model.outputs) :, None])
-    for head in model.heads:
-        exponents = np.frexp(_reach(head.inputs, ports))[1]
-        factors, stacks = np.ldexp(1.0, exponents - exponents.clip(*USUAL_EXPONENTS)), []
-        for stack in head.stacks:
-            network = replace(stack.network, weights=stack.network.weights.copy())
-            network.matrices()[0][:, :-1] *= factors
-            stacks.append(Stack(network, np.empty((0, network.weights.size)), stack.peaks))
-        own = slots[head.outputs.columns]
-        inputs, outputs = _stretched(head.inputs, 1.0, factors), _stretched(head.outputs, own, own)
-        heads.append(replace(head, inputs=inputs, stacks=tuple(stacks), outputs=outputs))
-    return replace(model, heads=tuple(heads), field=field)
-
-
-def extra_bits(model: Model) -> int:
-    """Up to four bits that activations need for their range alone, where they have no bound and grow large."""
-    exponents = [
-        exponent
-        for head in model.heads
-        for stack in head.stacks
-        for layer, exponent in zip(_dense_layers(stack)[:-1], _exponents(stack))
-        if not _bounded(layer)
-    ]
-    return int(np.clip(max(exponents, default=0) - USUAL_EXPONENTS[1] - 1, 0, 4))
 
 
 def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> Fixed:
@@ -86,10 +41,8 @@ def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> 
     if scheme.granularity != "layer":
         own = np.where(weights.any(axis=1), own, fraction - h.fraction)
     integers = scheme.integers(weights, fractions).astype(np.int64)
-    links, drop = (
-        Links(integers, scheme.bits, (own[:, None] - fractions) * (integers != 0)),
-        own + h.fraction - fraction,
-    )
+    links = Links(integers, scheme.bits, (own[:, None] - fractions) * (integers != 0))
+    drop = own + h.fraction - fraction
     down, up = drop.clip(0), (-drop).clip(0, 62)
     # Half of the last bit that is kept rides in the bias, so that a plain shift rounds.
     total = dense(h.value, links, np.rint(np.ldexp(biases, own + h.fraction) + 2**down // 2).astype(np.int64))
@@ -100,29 +53,8 @@ def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> 
     return Fixed(clip(total, -largest(bits), largest(bits)), fraction)
 
 
-def _dense_layers(stack: Stack) -> list[Dense]:
-    return [layer for layer in stack.network.layers if isinstance(layer, Dense)]
-
-
-def _bounded(layer: Dense) -> bool:
-    return bool(np.isfinite(ACTIVATIONS[layer.activation].bounds).all())
-
-
-def _exponents(stack: Stack) -> list[int]:
-    """How far the sums of each dense layer reach. Layers with the same bounded activation agree, to share a table."""
-    layers = _dense_layers(stack)
-    names = np.repeat([layer.activation for layer in layers], [layer.units for layer in layers])
-    own = np.split(stack.peaks, np.cumsum([layer.units for layer in layers]))
-    peaks = (stack.peaks[names == layer.activation] if _bounded(layer) else p for layer, p in zip(layers, own))
-    return [exponent_for(HEADROOM * part.max()) for part in peaks]
-
-
-def _input_fraction(reach: Array, scheme: Scheme) -> int:
-    return scheme.activation_bits - 1 - exponent_for(HEADROOM * reach.max())
-
-
 def _stack(stack: Stack, h: Fixed, scheme: Scheme) -> Fixed:
-    network, exponents, wide = stack.network, _exponents(stack), scheme.activation_bits + GUARD
+    network, exponents, wide = stack.network, sum_exponents(stack), scheme.activation_bits + GUARD
     for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices()), 1):
         if isinstance(layer, Dense):
             exponent = exponents.pop(0)
@@ -140,7 +72,7 @@ def _stack(stack: Stack, h: Fixed, scheme: Scheme) -> Fixed:
 
 def emulate(stack: Stack, n: Array, scheme: Scheme) -> Array:
     """One stack's normalized outputs in fixed point, at the normalized rows n."""
-    fraction, h = _input_fraction(np.abs(n), scheme), argument("x", n.shape[1], largest(scheme.activation_bits))
+    fraction, h = input_fraction(np.abs(n), scheme), argument("x", n.shape[1], largest(scheme.activation_bits))
     out = _stack(stack, Fixed(h, fraction), scheme)
     return np.ldexp(Function("stack", h, {"y": out.value}).run(np.rint(np.ldexp(n, fraction)))[0], -out.fraction)
 
@@ -175,7 +107,7 @@ def _head(name: str, head: Head, q: Value, ports: Ports, scheme: Scheme) -> _Aff
     places, normalizer = ports.places(head.inputs), head.inputs.normalizer
     unit = np.ldexp(1 / normalizer.scale, -ports.all("fraction")[places])
     given = _Affine(q[places], unit, normalizer.transform(ports.all("offset")[places]))
-    fraction = _input_fraction(_reach(head.inputs, ports), scheme)
+    fraction = input_fraction(input_reach(head.inputs, ports), scheme)
     n, members = given.to(fraction, largest(scheme.activation_bits)).named(f"{name}_inputs"), []
     for k, stack in enumerate(head.stacks):
         h = argument("x", n.width, n.peak)

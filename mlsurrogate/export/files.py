@@ -1,0 +1,34 @@
+"""What every export starts from, and what it leaves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..estimators import Estimator
+from ..model import Model
+from ..storage.folder import replace_file
+from .fidelity import Errors
+
+
+@dataclass(frozen=True)
+class Export:
+    """The files that an export wrote, and what it loses against `predict`; None in double precision."""
+
+    files: tuple[Path, ...]
+    loss: Errors | None = None
+
+    def __repr__(self) -> str:
+        wrote = f"Wrote {', '.join(map(str, self.files))}."
+        return wrote if self.loss is None else f"{wrote} Against the model in float64:\n{self.loss}"
+
+
+def model_of(estimator: Any, caller: str) -> Model:
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"{caller} takes a built Regressor or Classifier, not a {type(estimator).__name__}")
+    return estimator._built
+
+
+def write(files: dict[Path, bytes], loss: Errors | None = None) -> Export:
+    for path, data in files.items():
+        replace_file(path, data)
+    return Export(tuple(files), loss)

@@ -1,0 +1,81 @@
+"""How large a model's values grow, which decides where the point of each format lies."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...core import ACTIVATIONS, Dense, Normalizer, Transform
+from ...core.arrays import Array
+from ...model import Model, Stack
+from .formats import Scheme, exponent_for
+from .ports import Ports
+
+HEADROOM = 2  # a format holds this many times the largest value seen
+USUAL_EXPONENTS = (1, 3)  # normalized inputs that reach outside these powers of two are brought into them
+
+
+def input_reach(transform: Transform, ports: Ports) -> Array:
+    """The largest size of each normalized input within the ranges."""
+    spans = ports.all("span")[ports.places(transform)].reshape(-1, 2)
+    return np.abs(transform.normalizer.transform(spans.T)).max(axis=0)
+
+
+def _stretched(transform: Transform, shifts: Array | float, scales: Array) -> Transform:
+    normalizer = transform.normalizer
+    return replace(transform, normalizer=Normalizer(normalizer.shift * shifts, normalizer.scale * scales))
+
+
+def levelled(model: Model) -> Model:
+    """The same function, with powers of two moved into the weights from values that have to share a format."""
+    ports, heads, field = Ports.around(model)[0], [], model.field
+    slots = np.ones(len(model.outputs) + (len(field.basis) if field else 0))
+    if field is not None:
+        # A field's coefficients span decades. Half of that goes into the basis, so the leading vectors get most bits.
+        entries = model.wiring[2]
+        slots[len(model.outputs) :] = np.ldexp(1.0, -(np.frexp(model.tail.normalizer.scale[entries])[1] // 2))
+        field = replace(field, basis=field.basis / slots[len(model.outputs) :, None])
+    for head in model.heads:
+        exponents = np.frexp(input_reach(head.inputs, ports))[1]
+        factors, stacks = np.ldexp(1.0, exponents - exponents.clip(*USUAL_EXPONENTS)), []
+        for stack in head.stacks:
+            network = replace(stack.network, weights=stack.network.weights.copy())
+            network.matrices()[0][:, :-1] *= factors
+            stacks.append(Stack(network, np.empty((0, network.weights.size)), stack.peaks))
+        own = slots[head.outputs.columns]
+        inputs, outputs = _stretched(head.inputs, 1.0, factors), _stretched(head.outputs, own, own)
+        heads.append(replace(head, inputs=inputs, stacks=tuple(stacks), outputs=outputs))
+    return replace(model, heads=tuple(heads), field=field)
+
+
+def extra_bits(model: Model) -> int:
+    """Up to four bits that activations need for their range alone, where they have no bound and grow large."""
+    exponents = [
+        exponent
+        for head in model.heads
+        for stack in head.stacks
+        for layer, exponent in zip(_dense_layers(stack)[:-1], sum_exponents(stack))
+        if not _bounded(layer)
+    ]
+    return int(np.clip(max(exponents, default=0) - USUAL_EXPONENTS[1] - 1, 0, 4))
+
+
+def _dense_layers(stack: Stack) -> list[Dense]:
+    return [layer for layer in stack.network.layers if isinstance(layer, Dense)]
+
+
+def _bounded(layer: Dense) -> bool:
+    return bool(np.isfinite(ACTIVATIONS[layer.activation].bounds).all())
+
+
+def sum_exponents(stack: Stack) -> list[int]:
+    """How far the sums of each dense layer reach. Layers with the same bounded activation agree, to share a table."""
+    layers = _dense_layers(stack)
+    names = np.repeat([layer.activation for layer in layers], [layer.units for layer in layers])
+    own = np.split(stack.peaks, np.cumsum([layer.units for layer in layers]))
+    peaks = (stack.peaks[names == layer.activation] if _bounded(layer) else p for layer, p in zip(layers, own))
+    return [exponent_for(HEADROOM * part.max()) for part in peaks]
+
+
+def input_fraction(reach: Array, scheme: Scheme) -> int:
+    """The fraction bits that normalized inputs of these sizes share."""
+    return scheme.activation_bits - 1 - exponent_for(HEADROOM * reach.max())
