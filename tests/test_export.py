@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas
 import pytest
 from exported import AWKWARD, MODELS, compile_c, inner, plain, pruned, run_c, strays, truth, under
 from numpy.testing import assert_allclose, assert_array_equal
@@ -133,6 +134,19 @@ def test_python_warns_and_raises_as_the_library_does(tmp_path):
     with pytest.raises(ValueError, match=r"give \(rows, 2\)"):
         exported("warn")([1, 2, 3])
     assert exported("warn")(np.empty((0, 2))).shape == (0,)
+
+
+def test_python_matches_names_as_the_library_does(tmp_path):
+    model, x = made("classifier")
+    exported = runpy.run_path(to_python(model, tmp_path / "pump.py").files[0])["predict_proba"]
+    frame = pandas.DataFrame(x, columns=AWKWARD)[AWKWARD[::-1]]
+    assert_same([exported(frame), exported(dict(frame))], [model.predict_proba(x)] * 2)
+    assert_same(exported(frame.iloc[3]), model.predict_proba(x[3]))
+
+
+def test_python_joins_the_blocks_of_a_long_batch(tmp_path):
+    model, x = plain(UNIT, (4, 3)), np.random.default_rng(1).uniform(0.1, 0.9, (1500, 2))
+    assert_same(runpy.run_path(to_python(model, tmp_path / "pump.py").files[0])["predict"](x), model.predict(x))
 
 
 def test_c_and_onnx_give_nan_and_a_flag_where_python_would_raise(tmp_path):

@@ -178,6 +178,12 @@ def test_a_network_too_large_for_its_whole_matrix_is_corrected_by_layer(monkeypa
     assert not quantized.model_.heads[0].stacks[0].network.weights[~network.mask].any()
 
 
+def test_the_correction_stops_where_more_would_not_show(monkeypatch):
+    model = fitted()  # whose report claims an error of 1e-3
+    monkeypatch.delattr(correction, "_in_stages")
+    assert lost(ms.quantize(model, 20, x=UNIT), model) < 2e-4
+
+
 def test_target_error_takes_the_fewest_bits():
     model = fitted()
     chosen = ms.quantize(model, target_error=1e-3, correct=False)

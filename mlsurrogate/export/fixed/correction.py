@@ -7,10 +7,15 @@ are retrained in between. Biases keep the width of the sums, so they stay free t
 
 What is left grows with the steps of the formats, and so with the largest weights. A precise fit often has large ones
 that cancel. So the network is also retrained under a few penalties on their size, and the best outcome is kept.
+
+The ways come in order of cost, and each yields its result, so that the caller can stop at one that is good enough.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import zip_longest
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,11 +29,15 @@ from .formats import Scheme, largest
 from .integers import emulate
 
 WORK = 1e12  # multiplications that one head may spend on Gauss-Newton matrices
-ROWS, ROWS_PER_WEIGHT = 2500, 6
-STAGES, STEPS_PER_STAGE = 16, 3
-SHRINKS, STEPS_PER_SHRINK = 3, 60
+FEWEST_VALUES, VALUES_PER_WEIGHT = 2500, 6  # rows times outputs
+ROWS = 1000, 12_500
+STAGES, STEPS_PER_STAGE, RETRIES = 32, 6, 12
+MATRICES_IN_STAGES = STAGES // 2  # what a pass in stages costs, in whole matrices
+SHRINKS, STEPS_PER_SHRINK = 4, 30
 RESTRAINTS = (1e-6, 1e-4, 1e-2)  # the price of moving a weight by one step, as a share of what a rounding costs
 WIDEST_LAYER = 4000  # inputs; the matrix of a wider layer is too large to factor
+
+T = TypeVar("T")
 
 
 def _grid(network: Network, scheme: Scheme) -> tuple[Array, Array]:
@@ -50,27 +59,46 @@ def rounded(head: Head, scheme: Scheme) -> Head:
     return replace(head, stacks=tuple(replace(s, network=_rounded(s.network, scheme)) for s in head.stacks))
 
 
-def corrected(head: Head, x: Array, scheme: Scheme) -> Head:
-    """The head with rounded weights, chosen to keep its outputs on the physical rows x."""
+def corrections(heads: Iterable[Head], x: Array, scheme: Scheme) -> Iterator[tuple[Head, ...]]:
+    """Yield the heads with rounded weights that keep their outputs on the physical rows x, after more and more work."""
+    return _abreast(_heads(head, x, scheme) for head in heads)
+
+
+def _abreast(runs: Iterable[Iterator[T]]) -> Iterator[tuple[T, ...]]:
+    """Advance all runs together. One that has ended keeps its last result."""
+    latest: dict[int, T] = {}
+    for results in zip_longest(*runs):
+        latest |= {k: result for k, result in enumerate(results) if result is not None}
+        yield tuple(latest.values())
+
+
+def _heads(head: Head, x: Array, scheme: Scheme) -> Iterator[Head]:
     with np.errstate(all="ignore"):
         n = head.inputs.forward(x)
-    n, stacks = n[np.isfinite(n).all(axis=1)], []
+    n = n[np.isfinite(n).all(axis=1)]
     if not n.size:
-        return rounded(head, scheme)
-    for stack in head.stacks:
-        before = Stack.measured(stack.network, n).peaks
-        after = Stack.measured(_corrected(stack.network, n, scheme, WORK / len(head.stacks)), n)
-        # The build may have seen rows further out than x. Leave as much room for them as they took then.
-        beyond = np.divide(stack.peaks, before, out=np.ones_like(before), where=before > 0)
-        stacks.append(replace(after, peaks=after.peaks * np.maximum(beyond, 1)))
-    return replace(head, stacks=tuple(stacks))
+        return iter([rounded(head, scheme)])
+    runs = (_stacks(stack, n, scheme, WORK / len(head.stacks)) for stack in head.stacks)
+    return (replace(head, stacks=stacks) for stacks in _abreast(runs))
 
 
-def _corrected(network: Network, n: Array, scheme: Scheme, work: float) -> Network:
-    best, links = _rounded(network, scheme), network.n_links
+def _stacks(stack: Stack, n: Array, scheme: Scheme, work: float) -> Iterator[Stack]:
+    # The build may have seen rows further out than n. Leave as much room for them as they took then.
+    before = Stack.measured(stack.network, n).peaks
+    beyond = np.maximum(np.divide(stack.peaks, before, out=np.ones_like(before), where=before > 0), 1)
+    for network in _networks(stack.network, n, scheme, work):
+        after = Stack.measured(network, n)
+        yield replace(after, peaks=after.peaks * beyond)
+
+
+def _networks(network: Network, n: Array, scheme: Scheme, work: float) -> Iterator[Network]:
+    """Yield the best so far: after a pass layer by layer, after one in stages, and after each shrinking."""
+    best = _rounded(network, scheme)
     if not network.weights[~_grid(network, scheme)[1]].any():
-        return best
-    n = _resampled(n, int(np.clip(ROWS_PER_WEIGHT * links / network.outputs, ROWS, 5 * ROWS)))
+        yield best
+        return
+    values = max(FEWEST_VALUES, VALUES_PER_WEIGHT * network.n_links)
+    n = _resampled(n, int(np.clip(values / network.outputs, *ROWS)))
     samples = Samples(n, network(n))
 
     @cache
@@ -78,18 +106,22 @@ def _corrected(network: Network, n: Array, scheme: Scheme, work: float) -> Netwo
         """In integers, since large weights also magnify the rounding of the activations."""
         return float(np.sum((emulate(Stack.measured(candidate, n), n, scheme) - samples.y) ** 2))
 
+    yield (best := min(best, _by_layer(network, n, scheme), key=loss))
     matrices = int(work / (samples.y.size * float(network.weights.size) ** 2))  # that the work pays for
-    stages = min(STAGES, matrices // (STEPS_PER_STAGE + 1))
-    latest = _in_stages(network, samples, scheme, stages) if stages >= 4 else _by_layer(network, n, scheme)
-    for _ in range(min(SHRINKS, matrices // (STEPS_PER_SHRINK + STAGES * (STEPS_PER_STAGE + 1)) - 1)):
-        best = min(best, latest, key=loss)
+    if matrices < MATRICES_IN_STAGES:
+        return
+    latest = _in_stages(network, samples, scheme)
+    yield (best := min(best, latest, key=loss))
+    for _ in range(min(SHRINKS, (matrices - MATRICES_IN_STAGES) // (STEPS_PER_SHRINK + MATRICES_IN_STAGES))):
         # If the loss from rounding goes with the squared weights, this is what they cost at the margin.
         added = max(loss(latest) - float(np.sum((network(n) - samples.y) ** 2)), loss(latest) / 10)
         trainer = LevenbergMarquardt(STEPS_PER_SHRINK, added / float(network.weights @ network.weights))
         *_, shrunk = trainer.resume(Progress(network, 0, damping=1e-3), samples)
         network = shrunk.network
-        latest = _in_stages(network, samples, scheme, STAGES)
-    return min(best, latest, key=loss)
+        latest = _in_stages(network, samples, scheme)
+        if loss(latest) >= loss(best):
+            return
+        yield (best := latest)
 
 
 def _resampled(n: Array, count: int) -> Array:
@@ -115,40 +147,54 @@ def _in_turn(weights: Array, coarsest: Array, count: int, inverse: Array, scheme
     return weights
 
 
-def _in_stages(network: Network, samples: Samples, scheme: Scheme, stages: int) -> Network:
+def _in_stages(network: Network, samples: Samples, scheme: Scheme) -> Network:
     coarsest, is_bias = (part[network.mask] for part in _grid(network, scheme))
     room = np.where(is_bias, np.inf, np.ldexp(float(largest(scheme.bits)), -coarsest))
-    here, w, free = Linearization(network, samples), network.weights[network.mask], np.ones(len(room), dtype=bool)
-    damping = 1e-6
-    for count in filter(None, map(len, np.array_split(np.flatnonzero(~is_bias), stages))):
-        here.move(w)
-        matrix, step = here.curvature().matrix, np.ldexp(1.0, -scheme.fractions(w, coarsest))
+    here, w, free = Linearization(network, samples), network.weights[network.mask], np.arange(len(room))
+    here.move(w)
+    matrix, damping = _matrix(here, free), 1e-6
+    for count in filter(None, map(len, np.array_split(np.flatnonzero(~is_bias), STAGES))):
+        step = np.ldexp(1.0, -scheme.fractions(w, coarsest))
         step[is_bias] = np.median(step[~is_bias])
-        harm = np.where(is_bias, -1.0, step**2 * matrix.diagonal())
-        order = np.flatnonzero(free)[np.argsort(harm[free], kind="stable")]
-        cost, trials = Curvature(matrix[np.ix_(order, order)]), []
+        harm = np.where(is_bias[free], -1.0, step[free] ** 2 * matrix.diagonal())
+        order = np.argsort(harm, kind="stable")
+        free, cost, trials = free[order], Curvature(matrix[np.ix_(order, order)]), []
         for restraint in RESTRAINTS:
-            factor = cost.factor(restraint * harm[order[-count:]].mean() / step[order] ** 2 + 1e-12)
+            factor = cost.factor(restraint * harm[order[-count:]].mean() / step[free] ** 2 + 1e-12)
             trials.append(w.copy())
-            trials[-1][order] = _in_turn(w[order], coarsest[order], count, factor.inverse_factor(), scheme)
-        w, free[order[-count:]] = min((trial.clip(-room, room) for trial in trials), key=here.move), False
-        for _ in range(STEPS_PER_STAGE):
-            w, damping = _descend(here, w, free, room, damping)
+            trials[-1][free] = _in_turn(w[free], coarsest[free], count, factor.inverse_factor(), scheme)
+        w, free = min((trial.clip(-room, room) for trial in trials), key=here.move), free[:-count]
+        here.move(w)
+        matrix = _matrix(here, free)  # it serves this descent, and the next stage's rounding
+        w, damping = _descend(here, matrix, w, free, room, damping)
     here.move(w)
     return network.with_weights(here.weights)
 
 
-def _descend(here: Linearization, w: Array, free: Array, room: Array, damping: float) -> tuple[Array, float]:
-    """One Levenberg-Marquardt step of the free weights, which stay within the room that their formats give them."""
+def _matrix(here: Linearization, free: Array) -> Array:
+    """J^T J of the free weights alone, which over all stages is a third of the work."""
+    return np.asarray(sum(j @ j.T for j in (whole[free] for whole in here.jacobians())))
+
+
+def _descend(
+    here: Linearization, matrix: Array, w: Array, free: Array, room: Array, damping: float
+) -> tuple[Array, float]:
+    """A few damped steps of the free weights with one matrix. They stay within the room that their formats give."""
     loss, slope = here.move(w), here.gradient()
-    moving = free & ~((np.abs(w) >= room) & (slope * w < 0))
-    if moving.any():
-        curvature = Curvature(here.curvature().matrix[np.ix_(moving, moving)])
-        for tried in damping * 5.0 ** np.arange(12):
+    inside = ~((np.abs(w) >= room) & (slope * w < 0))[free]
+    if not inside.any():
+        return w, damping
+    moving, curvature, taken = free[inside], Curvature(matrix[np.ix_(inside, inside)]), 0
+    for tried in damping * 5.0 ** np.arange(RETRIES):
+        factor = curvature.factor(tried)
+        while taken < STEPS_PER_STAGE:
             trial = w.copy()
-            trial[moving] -= curvature.factor(tried).solve(slope[moving])
-            if here.move(trial := trial.clip(-room, room)) < loss:
-                return trial, tried / 5
+            trial[moving] = (w[moving] - factor.solve(slope[moving])).clip(-room[moving], room[moving])
+            if not (after := here.move(trial)) < loss:
+                break
+            w, loss, slope, taken = trial, after, here.gradient(), taken + 1
+        if taken >= 2:
+            return w, tried / 5
     return w, damping
 
 

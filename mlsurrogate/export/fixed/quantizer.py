@@ -1,5 +1,6 @@
 """From a float model to a quantized one."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,17 +13,18 @@ from ...arguments.labels import one_hot_like
 from ...core.arrays import Array
 from ...core.choices import check_number, warn
 from ...estimators import TargetMissedWarning
-from ...model import Model
+from ...model import Head, Model
 from .. import floats
 from ..fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from ..files import model_of
-from .correction import corrected, rounded
+from .correction import corrections, rounded
 from .formats import BITS, MOST_ACTIVATION_BITS, Scheme
 from .headroom import extra_bits, levelled
 from .model import QuantizedModel
 from .report import QuantizedReport
 
 ALARMING = 0.05  # nobody should lose more than this without being told
+NEGLIGIBLE, MOST_NEGLECTED = 0.2, 0.005  # a loss, as a share of the model's own error and of an output's spread
 FINE_BITS = 12  # with fewer, a correction reshapes the network, which by default only real rows may do
 
 
@@ -62,7 +64,7 @@ def quantize(
         check_number("target_error", target_error, 0, open_low=True)
         if bits is not None:
             raise ValueError("target_error chooses the bits; give one or the other")
-    job = _Job.checked(model, x, y)
+    job = _Job.checked(model, x, y, target_error or math.inf)
     if target_error is None:
         result = job.quantized(first, correct)
         if (loss := _reached(result.report_, truth=False)) > max(ALARMING, built.report.overall):
@@ -96,9 +98,10 @@ class _Job:
     x: Array
     reference: Array
     y: Array | None
+    target: float
 
     @classmethod
-    def checked(cls, estimator: Any, x: Any, y: Any) -> "_Job":
+    def checked(cls, estimator: Any, x: Any, y: Any, target: float) -> "_Job":
         model: Model = estimator.model_
         if x is None and y is not None:
             raise ValueError("y needs the rows x that it belongs to")
@@ -113,7 +116,7 @@ class _Job:
         reference = outputs_of(model, floats.describe(model), rows[kept])
         if np.isnan(reference).all():
             raise ValueError("the model gives NaN for every row of x; pass rows like those it was built from")
-        return cls(levelled(model), x is not None, rows[kept], reference, y)
+        return cls(levelled(model), x is not None, rows[kept], reference, y, target)
 
     def error(self, outputs: Array) -> Array | None:
         if self.y is None:
@@ -127,9 +130,21 @@ class _Job:
             result = self.quantized(scheme, False)
             harmless = result.report_.loss.overall <= max(self.model.report.overall / 2, NOTICEABLE)
             return result if harmless or scheme.bits < FINE_BITS else self.quantized(scheme, True)
-        fit = correct is not False
-        heads = (corrected(head, self.x, scheme) if fit else rounded(head, scheme) for head in self.model.heads)
-        result = QuantizedModel(replace(self.model, heads=tuple(heads)), scheme)
+        if correct is False:
+            return self._measured(tuple(rounded(head, scheme) for head in self.model.heads), scheme, False)
+        for heads in corrections(self.model.heads, self.x, scheme):
+            result = self._measured(heads, scheme, True)
+            if self._is_negligible(result.report_):
+                break
+        return result
+
+    def _is_negligible(self, report: QuantizedReport) -> bool:
+        """Whether a further correction would gain nothing that shows beside the model's own error."""
+        small = (report.loss.error <= np.minimum(NEGLIGIBLE * self.model.report.error, MOST_NEGLECTED)).all()
+        return bool(small) and _reached(report, truth=False) <= self.target / 2
+
+    def _measured(self, heads: tuple[Head, ...], scheme: Scheme, fit: bool) -> QuantizedModel:
+        result = QuantizedModel(replace(self.model, heads=heads), scheme)
         got, changed = result.values(self.x), None
         if self.model.classes is not None:
             changed = float(np.mean(got.argmax(axis=1) != self.reference.argmax(axis=1)))
