@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from .arguments import RunOptions, Settings
-from .arguments.frames import column_names, columns_like, is_series, numbers, row_weights, table
+from .arguments.frames import column_names, columns_like, is_series, matched, row_weights, table
 from .arguments.labels import one_hot_like
 from .core.arrays import Array
 from .core.choices import check_number, warn
@@ -31,6 +31,7 @@ from .storage.folder import PathLike
 from .storage.resuming import starting_point
 
 Self = TypeVar("Self", bound="Estimator")
+FLOAT = np.dtype(float)
 
 
 class TargetMissedWarning(UserWarning):
@@ -154,8 +155,7 @@ class Estimator(Parameters):
     def rows(self, x: Any) -> tuple[Array, bool]:
         """Check x against the model. Return it as rows (n, d), and whether it was a single row."""
         inputs = self._built.inputs
-        names = column_names(x)
-        array, count = numbers(x, "x", names and (inputs.own_names or names)), len(inputs.names)
+        array, count = matched(x, "x", inputs.own_names), len(inputs.names)
         if array.ndim < 2 and array.size == count:
             return array.reshape(1, count), True
         if array.ndim == 1 and count == 1:
@@ -170,13 +170,14 @@ class Estimator(Parameters):
 
     def _outputs(self, x: Any) -> Array:
         """The model's outputs: (m,) for a single row, else (n, m)."""
-        row = self._built.row
-        if type(x) is np.ndarray and x.shape == row.shape and x.dtype is row.dtype and (y := row(x)) is not None:
-            return y
+        model = self._built
+        if type(x) is np.ndarray and x.dtype is FLOAT:  # which needs no more checks than these
+            if x.shape == model.row.shape:
+                return model.predict_row(x)
+            if x.shape[1:] == model.row.shape:
+                return model.predict(x)
         rows, single = self.rows(x)
-        if len(rows) == 1 and (y := row(rows[0].astype(float))) is not None:
-            return y if single else y[None]
-        return self.model_.predict(rows)[0] if single else self.model_.predict(rows)
+        return model.predict_row(rows[0]) if single else model.predict(rows)
 
     @beside_setting
     def out_of_sample(self, x: Any) -> Flags:  # type: ignore[override]
@@ -190,13 +191,11 @@ class Estimator(Parameters):
         return self._with_jacobian(x)[1]
 
     def _with_jacobian(self, x: Any) -> tuple[Array, Array]:
-        model = self._built
-        if type(x) is np.ndarray and x.shape == model.row.shape and (both := model.row.with_jacobian(x)) is not None:
+        row = self._built.row
+        if type(x) is np.ndarray and x.dtype is FLOAT and x.shape == row.shape and (both := row.with_jacobian(x)):
             return both
         rows, single = self.rows(x)
-        if single and (both := model.row.with_jacobian(rows[0])) is not None:
-            return both
-        y, slopes = model.with_jacobian(rows)
+        y, slopes = self.model_.with_jacobian(rows)
         return (y[0], slopes[0]) if single else (y, slopes)
 
     def __sklearn_tags__(self) -> Any:

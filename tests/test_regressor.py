@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
@@ -160,3 +161,17 @@ def test_the_example_predicts_true_values_and_leaves_no_files(tmp_path, monkeypa
     predicted, true = np.array([row.split()[-2:] for row in rows], dtype=float).T
     assert_allclose(predicted, true, rtol=0.03)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_frame_gives_the_same_numbers_however_it_is_read_and_never_a_date():
+    model = small(inputs=["a", "b", "c"]).fit(X, Y)
+    for rows in (3, 1000):
+        x = np.resize(NEW, (rows, 3))
+        columns, expected = dict(zip("cba", x.T[::-1])), model.predict(x)
+        for frame in (pd.DataFrame, pl.DataFrame):
+            assert_array_equal(model.predict(frame(columns)), expected)
+            assert_array_equal(model.predict(frame({"run": ["r"] * rows, **columns})), expected)
+            dated = dict(zip("abc", x.T)) | {"b": np.full(rows, np.datetime64("2020-01-01", "ms"))}
+            with pytest.raises(ValueError, match="column 'b' of x holds datetime"):
+                model.predict(frame(dated))
+    assert model.predict(pd.Series({"run": "r", "c": 0.5, "b": 0.4, "a": 0.3})) == model.predict([0.3, 0.4, 0.5])

@@ -171,6 +171,15 @@ def test_one_odd_row_in_a_block_meets_its_policy():
         model(*heads, policy="raise").predict(x)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_rows_far_outside_get_the_plain_values_and_leave_the_others_alone(form, either_tanh):
+    built, x = replace(FORMS[form], inputs=Ranges.fit(X, policy="ignore")), INSIDE[:200].copy()
+    built = replace(built, outputs=replace(built.outputs, policies=np.full(len(built.outputs), "ignore")))
+    x[:9, 0] = [1e-9, 0.0, -3.0, 150.0, 1e4, 1e13, 1e300, np.inf, np.nan]
+    x[9, 1] = np.nan  # which some forms do not read
+    assert_allclose(built.predict(x), built.plainly(x), rtol=1e-8, atol=1e-10)
+
+
 @pytest.mark.parametrize("form", ["tanh", "log output", "field"])
 def test_an_output_outside_its_range_is_clipped_or_goes_to_the_general_path(form):
     y = FORMS[form].plainly(INSIDE[:20])
@@ -220,7 +229,6 @@ def test_rows_of_other_types():
         p = np.array([2, 5, 7], dtype=dtype)
         assert_array_equal(built.row.with_jacobian(p)[1], built.row.with_jacobian(p.astype(float))[1])
         assert_array_equal(built.predict(np.array([p, p])), built.predict(np.array([p, p], dtype=float)))
-    assert built.row.with_jacobian(np.array([2, 5, 7j])) is None
 
 
 @pytest.mark.parametrize("form", ["plane", "tanh", "field"])

@@ -8,10 +8,12 @@ import numpy as np
 from ..core.arrays import Array
 from ..model.report import listing
 
+SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker than picking its columns
+
 
 def column_names(data: Any) -> tuple[str, ...] | None:
     """The names of a table's columns, if it has names and all are strings."""
-    if isinstance(data, np.ndarray | np.void):
+    if isinstance(data, (np.ndarray, np.void)):
         return data.dtype.names
     if isinstance(data, tuple):
         return getattr(data, "_fields", None)
@@ -34,10 +36,10 @@ def is_series(data: Any) -> bool:
 def numbers(data: Any, what: str, names: Sequence[str] | None = None) -> Array:
     """Return `data` as a numeric array, without copying one that is. With `names`, pick those columns of a table."""
     if names is not None:
-        return _named_numbers(data, what, names)
+        return _named_numbers(data, what, names, column_names(data) or ())
     if hasattr(type(data), "toarray"):
         raise TypeError(f"{what} is sparse, and sparse input is not supported; pass {what}.toarray()")
-    if np.ma.isMaskedArray(data):
+    if isinstance(data, np.ndarray) and hasattr(data, "mask"):  # asking np.ma would import it
         data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = np.asarray(data)
@@ -52,14 +54,25 @@ def numbers(data: Any, what: str, names: Sequence[str] | None = None) -> Array:
     return array
 
 
-def _named_numbers(data: Any, what: str, names: Sequence[str]) -> Array:
-    present = column_names(data) or ()
-    if absent := sorted(set(names) - set(present), key=names.index):
-        raise ValueError(f"{what} lacks the column {listing([repr(n) for n in absent])}; it has {listing(present)}")
-    if hasattr(data, "columns") and tuple(names) == present:
-        whole = data.to_numpy() if hasattr(data, "to_numpy") else np.asarray(data)  # far quicker than column by column
-        if whole.dtype.kind == "f":
-            return whole
+def matched(data: Any, what: str, names: Sequence[str] | None) -> Array:
+    """`numbers` for columns that are known already: by name if both sides have names, else by position."""
+    present = column_names(data)
+    return numbers(data, what) if present is None else _named_numbers(data, what, names or present, present)
+
+
+def _named_numbers(data: Any, what: str, names: Sequence[str], present: tuple[str, ...]) -> Array:
+    places: slice | list[int] = slice(None)
+    if names != present:
+        place = {name: j for j, name in enumerate(present)}
+        if absent := [repr(name) for name in names if name not in place]:
+            raise ValueError(f"{what} lacks the column {listing(absent)}; it has {listing(present)}")
+        places = [place[name] for name in names]
+    if _converts_at_once(data, len(names) == len(present)):
+        picked = data.to_numpy()[..., places]
+        if picked.dtype.kind == "f":
+            return picked
+        if picked.size <= SMALL_TABLE and {*map(type, picked.flat)} <= {int, float, np.int64}:
+            return picked.astype(float)
     data = dict(zip(present, data)) if isinstance(data, tuple) else data
     columns = [numbers(data[name], f"column {name!r} of {what}") for name in names]
     for name, column in zip(names, columns):
@@ -69,6 +82,14 @@ def _named_numbers(data: Any, what: str, names: Sequence[str]) -> Array:
                 "give each column one value a row"
             )
     return np.array(columns, dtype=float).T
+
+
+def _converts_at_once(data: Any, whole: bool) -> bool:
+    """A frame takes as long to hand out one column as to convert a small table."""
+    if hasattr(type(data), "iloc"):  # pandas
+        return whole or data.size <= SMALL_TABLE
+    # polars would turn a date beside a number into a number, in a unit that nobody chose.
+    return whole and hasattr(type(data), "with_columns") and all(dtype.is_numeric() for dtype in data.dtypes)
 
 
 def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
@@ -89,9 +110,7 @@ def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
 
 def columns_like(data: Any, what: str, names: Sequence[str] | None) -> Array:
     """More rows (n, k) for columns that are known already: by name if both sides have names, else by position."""
-    if names is not None and not is_series(data) and column_names(data):
-        data = numbers(data, what, names)
-    array = table(data, what)[0]
+    array = table(data if data is None or is_series(data) else matched(data, what, names), what)[0]
     return array.reshape(len(array), -1)
 
 

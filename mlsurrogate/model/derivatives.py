@@ -1,18 +1,14 @@
-"""Exact derivatives of a model, by the chain rule through the steps that `surrogate.py` lists."""
-
-from typing import TYPE_CHECKING
+"""Exact derivatives of a model, by the chain rule through the steps that `structure.py` lists."""
 
 import numpy as np
 
 from ..core import Network, Tape, Transform, inlet
 from ..core.arrays import Array
 from .parts import Head
-
-if TYPE_CHECKING:
-    from .surrogate import Model
+from .structure import Structure
 
 
-def differentiate(model: "Model", p: Array) -> tuple[Array, Array]:
+def differentiate(model: Structure, p: Array) -> tuple[Array, Array]:
     """The outputs (n, m) and their slopes (n, m, d) at inputs p, with no policy on either side."""
     parts = [_head_slopes(head, p) for head in model.heads]
     values, slopes = (np.concatenate(part, axis=1) for part in zip(*parts))

@@ -1,28 +1,26 @@
 """Prediction intervals. They are symmetric in each head's normalized units, and their ends are mapped back."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
 from ..core.maps import Logit, Sign
 from .parts import Head
-
-if TYPE_CHECKING:
-    from .surrogate import Model
+from .structure import Structure
 
 
-def bracket(model: "Model", p: Array, coverage: float) -> Array:
+def bracket(model: Structure, p: Array, coverage: float) -> Array:
     """The low and the high ends (2, n, m) at inputs p, with no policy on either side."""
-    count, (first, factors, coefficients) = len(model.outputs), model.wiring
-    # A coefficient keeps its value at both ends, because the field has a calibration of its own.
-    parts = [_head_ends(head, p, coverage if head.outputs.columns[0] < count else None) for head in model.heads]
-    values, ends = np.concatenate(parts, axis=2), np.empty((2, len(p), count))
+    first, factors, _ = model.wiring
+    parts = [  # the field has a calibration of its own, so its coefficients need no ends
+        np.zeros((2, len(p), len(head.outputs))) if model.serves_field(head) else _head_ends(head, p, coverage)
+        for head in model.heads
+    ]
+    values, ends = np.concatenate(parts, axis=2), np.empty((2, len(p), len(model.outputs)))
     ends[..., model.tail.columns[first]] = values[..., first]
     if (field := model.field) is not None:
-        half_width = field.calibration.half_width(model.field_doubt(p), coverage)
-        centre = values[0][:, coefficients] @ field.basis
+        centre, doubt = model.field_moments(p)
+        half_width = field.calibration.half_width(doubt, coverage)
         ends[..., field.outputs.columns] = _mapped_back(field.outputs, centre, half_width)
     if factors.size:
         signed = model.tail.columns[factors]
@@ -31,12 +29,9 @@ def bracket(model: "Model", p: Array, coverage: float) -> Array:
     return ends
 
 
-def _head_ends(head: Head, p: Array, coverage: float | None) -> Array:
-    x, kind = head.inputs.forward(p), head.outputs.maps[0]
-    if coverage is None:
-        return np.array([head.outputs.inverse(np.mean([stack.network(x) for stack in head.stacks], axis=0))] * 2)
-    centre, doubt = head.moments(x)
-    if isinstance(kind, Sign | Logit) and not head.calibration.floor.any():
+def _head_ends(head: Head, p: Array, coverage: float) -> Array:
+    centre, doubt = head.moments(head.inputs.forward(p))
+    if isinstance(head.outputs.maps[0], Sign | Logit) and not head.calibration.floor.any():
         return _two_valued(head.outputs, centre, coverage)
     return _mapped_back(head.outputs, centre, head.calibration.half_width(doubt, coverage))
 

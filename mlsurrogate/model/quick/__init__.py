@@ -1,4 +1,4 @@
-"""Evaluation in the fewest numpy calls. It gives the values of `Model.plainly`, which serves whatever it declines.
+"""Evaluation in the fewest numpy calls. It gives the values of `Structure.plainly`, which serves whatever it declines.
 
 circuit.py folds a model into matrices, and program.py binds those to buffers as a list of calls, with each activation
 from kernels.py. row.py runs such a program on one row, and batch.py on a block.

@@ -1,4 +1,4 @@
-"""Quick evaluation of a block of rows, as long as no input's policy has to act."""
+"""Quick evaluation of a block of rows."""
 
 from collections import defaultdict
 
@@ -21,24 +21,37 @@ class BatchEvaluator:
         self._idle: defaultdict[int, list[Program]] = defaultdict(list)
 
     def __call__(self, x: Array) -> Array | None:
-        """The outputs (n, m) before their policies, or None if the rows (n, d) need the general path."""
-        count, circuit = len(x), self.circuit
+        """The outputs (n, m) before their policies, or None if an input's policy may have to act on the rows (n, d)."""
+        program, idle = self._loaded(x)
+        t = self.circuit.mix.dot(program.run()).T[: len(x)] if program.gate.passes() else None
+        idle.append(program)
+        if t is None or self.circuit.linear:
+            return t
+        with np.errstate(all="ignore"):
+            return self.circuit.physical(t)
+
+    def unguarded(self, p: Array) -> tuple[Array, Array]:
+        """The same for any inputs after their policies, and which rows were near enough for that to be right."""
+        (program, idle), circuit = self._loaded(p), self.circuit
+        with np.errstate(all="ignore"):
+            y = circuit.physical(circuit.mix.dot(program.run()).T[: len(p)])
+        near = circuit.furthest > np.abs(program.features[:-1, : len(p)]).T
+        idle.append(program)
+        return y, np.asarray(near.all(axis=1))
+
+    def _loaded(self, x: Array) -> tuple[Program, list[Program]]:
+        """A program that holds these rows and that no other thread can take, and the list to put it back on."""
+        count = len(x)
         idle = self._idle[size := _rounded_up(count)]
         try:
-            program = idle.pop()  # which no other thread can then take
+            program = idle.pop()
         except IndexError:
-            program = Program(circuit, (size,))
-        inputs, t = program.gate.values.T, None
+            program = Program(self.circuit, (size,))
+        inputs = program.gate.values.T
         inputs[:count] = x
         if count < size:
             inputs[count:] = x[0]
-        if program.gate.passes():
-            t = circuit.mix.dot(program.run()).T[:count]
-        idle.append(program)
-        if t is None or circuit.linear:
-            return t
-        with np.errstate(all="ignore"):
-            return circuit.physical(t)
+        return program, idle
 
 
 def _rounded_up(count: int) -> int:

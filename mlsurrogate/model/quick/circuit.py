@@ -9,7 +9,6 @@ that would lose the digits of an input such as 1e9 + signal. As on a tape, every
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +16,7 @@ from ...core import Dense, Map, Network, Ranges, softmax
 from ...core.arrays import Array
 from ...core.maps import Direct, Sign
 from ..parts import Head
-
-if TYPE_CHECKING:
-    from ..surrogate import Model
+from ..structure import Structure
 
 # Larger models spend their time on arithmetic and not on calls, so they gain nothing here.
 MOST_WEIGHTS = 200_000
@@ -47,7 +44,7 @@ class Member:
 class Circuit:
     """The numbers of the flattened model. They are never written to, so threads share them."""
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Structure) -> None:
         self.inputs, self.outputs = safe_limits(model.inputs, model.heads), model.outputs.calm
         self.input_clips, self.output_clips = model.inputs.clips, model.outputs.clips
         self.classifies = model.classes is not None
@@ -58,9 +55,12 @@ class Circuit:
         self.shifts = np.array([shift for _, _, shift in features])
 
         position, self.members, readouts = {key: i for i, key in enumerate(features)}, [], []
+        self.furthest = np.full(len(features), np.inf)  # that each feature may go
         for head, keys in zip(model.heads, read):
+            own = [position[key] for key in keys]
+            np.minimum.at(self.furthest, own, FURTHEST * np.abs(head.inputs.normalizer.scale))
             split = [_split(stack.network, head.inputs.normalizer.scale) for stack in head.stacks]
-            self.members += [Member([position[key] for key in keys], layers) for layers, _ in split]
+            self.members += [Member(own, layers) for layers, _ in split]
             readouts.append([readout for _, readout in split])
         self.mix, self.maps, self.signed = _wired(model, _tail_matrix(model, readouts))
         self.output_maps = _by_kind(self.maps)
@@ -68,7 +68,7 @@ class Circuit:
         self.width = max(len(model.inputs), len(features), *self.mix.shape, *(m.width for m in self.members))
 
     @staticmethod
-    def suits(model: "Model") -> bool:
+    def suits(model: Structure) -> bool:
         """Whether the model is small, and dense throughout."""
         networks = [stack.network for head in model.heads for stack in head.stacks]
         last = [network.layers[-1] for network in networks]
@@ -150,7 +150,7 @@ def passing(units: int) -> Array:
     return np.eye(units, units + 1)
 
 
-def _tail_matrix(model: "Model", readouts: list[list[Array]]) -> Array:
+def _tail_matrix(model: Structure, readouts: list[list[Array]]) -> Array:
     """From the taps of all members to the transformed values of `model.tail`."""
     matrix = np.zeros((len(model.tail), sum(r.shape[1] - 1 for head in readouts for r in head) + 1))
     entry = tap = 0
@@ -168,7 +168,7 @@ def _denormalized(matrix: Array, shift: Array, scale: Array) -> Array:
     return matrix
 
 
-def _wired(model: "Model", tail: Array) -> tuple[Array, list[Map], Array]:
+def _wired(model: Structure, tail: Array) -> tuple[Array, list[Map], Array]:
     """The mix, with a row for each output and then one for each sign; each row's map; and the outputs with signs."""
     first, factors, coefficients = model.wiring
     count, slots = len(model.outputs), model.tail.columns

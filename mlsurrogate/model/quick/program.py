@@ -56,15 +56,15 @@ class Program:
 
     def __init__(self, circuit: Circuit, rows: tuple[int, ...], slopes: bool = False) -> None:
         self.circuit, self.rows, self.gate = circuit, rows, Gate(circuit.inputs, rows)
-        features, self.taps = self._with_ones(len(circuit.columns)), self._with_ones(circuit.mix.shape[1] - 1)
-        self.steps = list(self._feature_steps(features[:-1]))
+        self.features, self.taps = self._with_ones(len(circuit.columns)), self._with_ones(circuit.mix.shape[1] - 1)
+        self.steps = list(self._feature_steps(self.features[:-1]))
         bundles = _bundles(circuit.members, CHAIN_UNITS / prod(rows) ** 0.5)
         self.chains = [_chain(bundle, len(circuit.columns), prod(rows), slopes) for bundle in bundles]
         widest = max(len(stage.matrix) for chain in self.chains for stage in chain)
         work, tap = [self._with_ones(widest) for _ in range(1 + SPARES)], 0
         for chain in self.chains:
             taps = self.taps[tap : (tap := tap + len(chain[-1].matrix))]
-            self.steps += _chain_steps(chain, features, taps, work, slopes)
+            self.steps += _chain_steps(chain, self.features, taps, work, slopes)
 
     def run(self) -> Array:
         """The taps (taps + 1, *rows), which last until the next run."""

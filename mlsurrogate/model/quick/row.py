@@ -20,8 +20,6 @@ LARGEST_MIXED = 300  # up to here no inverse map overflows
 class RowEvaluator:
     """Serves a row (d,) on which no policy but `clip` has to act, and answers None for any other."""
 
-    dtype = np.dtype(float)
-
     def __init__(self, circuit: Circuit | None, inputs: int) -> None:
         self.circuit, self.shape = circuit, (inputs,)
         # A thread pops a worker while it uses it, so no two share buffers.
@@ -42,7 +40,7 @@ class RowEvaluator:
 
     def with_jacobian(self, x: Array) -> tuple[Array, Array] | None:
         """The outputs (m,) and their slopes (m, d)."""
-        if self.circuit is None or len(x) > MOST_INPUTS or x.dtype.kind not in "fiub":
+        if self.circuit is None or len(x) > MOST_INPUTS:
             return None
         try:
             worker = self._differentiators.pop()
