@@ -224,3 +224,26 @@ def test_labels_that_need_pickle_are_refused_before_the_build(tmp_path):
     with pytest.raises(TypeError, match="without pickle"):
         model.build(X, labels, write_model_to=tmp_path)
     assert not hasattr(model, "classes_")
+
+
+def test_a_range_that_is_widened_in_the_toml_stays_quiet(old, tmp_path):
+    old.save(tmp_path)
+    edit(tmp_path, r"phys_max = .*", "phys_max = 50.0")
+    assert not ms.load(tmp_path).model_.inputs.complaint(np.array([[40.0, *X[0, 1:]]]))
+    edit(tmp_path, r"phys_min = .*", "phys_min = 60.0")
+    with pytest.raises(ms.ModelFileError, match="phys_min lies above phys_max"):
+        ms.load(tmp_path)
+
+
+def test_a_model_whose_reported_error_overflowed_still_loads(old, tmp_path):
+    old.save(tmp_path)
+    edit(tmp_path, r"rmse = \[\s*[^,]+", "rmse = [inf")
+    assert_array_equal(ms.load(tmp_path).predict(NEW), old.predict(NEW))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_a_plain_file_is_ever_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(FileExistsError, match="only a file can be replaced"):
+        folder.replace_file(tmp_path / "pipe", b"")
+    assert (tmp_path / "pipe").is_fifo()
