@@ -133,6 +133,7 @@ def test_export(run, built):
 def test_a_user_error_is_one_line_and_changes_no_file(run, built):
     Path("ragged.csv").write_text("a,b\n1,2\n3,4\n5\n")
     Path("other.csv").write_text("a,c\n1,2\n")
+    Path("bare.csv").write_text("1.5,2,3\n")
     Path("link.csv").hardlink_to("runs.csv")
     before = {file: file.read_bytes() for file in Path().rglob("*.*")}
     for line, message in {
@@ -157,6 +158,9 @@ def test_a_user_error_is_one_line_and_changes_no_file(run, built):
         "predict pump runs.csv -o pump/model.toml --force": "never overwritten",
         "predict pump runs.csv -o other.csv": "--force",
         "predict pump other.csv": "lacks the column 'b'",
+        "predict pump runs.csv -o y.xlsx": "written as CSV",
+        "predict pump bare.csv": "3 columns of numbers, which are taken by position",
+        "export pump out/": "only a folder",
         "show runs.csv": "no model.toml",
         "export pump pump.java": "use .c, .onnx or .py",
         "export pump pump.py --bits 8": "--bits is for C",

@@ -2,21 +2,15 @@
 
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 
-from .commands import READING, SETTINGS, option
 from .options import parser
+from .words import with_options
 
 __all__ = ["main"]
-
-# The library's messages offer keywords, such as skip=[4]; here they are options, such as --skip 4.
-_KEYWORD = re.compile(
-    rf"(?<=\s)({'|'.join([*READING, *(f.name for f in SETTINGS)])})=(?:\[([^\]]*)\]|('[^']*'|\w+))?(?=[\s,;.)]|$)"
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,8 +38,5 @@ def _described(error: Exception) -> str:
     return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
 
 
-def _say(kind: str, message: object) -> None:
-    def as_option(match: re.Match[str]) -> str:
-        return f"{option(match[1])} {(match[2] or '').replace(', ', ' ') or match[3] or ''}".rstrip()
-
-    print(f"mlsurrogate: {kind}:", *_KEYWORD.sub(as_option, str(message)).splitlines(), file=sys.stderr)
+def _say(kind: str, message: str) -> None:
+    print(f"mlsurrogate: {kind}:", *with_options(message).splitlines(), file=sys.stderr)

@@ -14,7 +14,8 @@ from ..arguments import RunOptions, Settings
 from ..core.choices import check_choice
 from ..storage.tables import read_table
 from ..training import TRAINERS, Trainer
-from .commands import READING, SETTINGS, build, export, init, lock, option, predict, show, word
+from .commands import build, export, init, lock, predict, show
+from .words import READING, SETTINGS, option, word
 
 
 def _trainer(text: str) -> Trainer:
@@ -97,7 +98,8 @@ def parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, help="default: standard output")
     add("--interval", type=float, metavar="COVERAGE", help="add the ends of intervals that cover this share, as 0.9")
     command(show, "model")
-    add = command(export, "model", "path").add_argument
+    add = command(export, "model").add_argument
+    add("path", help="such as out/pump.c, pump.onnx or pump.py")
     add("--precision", help="double or float for C; float64 or float32 for ONNX")
     add("--bits", type=int, help="write integer C with weights of this width")
     add("--granularity", help="of the fixed-point formats: layer, neuron (the default) or weight")

@@ -1,5 +1,6 @@
 """A model as a C header and source file."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -95,7 +96,7 @@ def to_c(model: Any, path: PathLike, precision: str | None = None, x: Any = None
 
     A QuantizedModel gives a function of int32_t that uses no floats, and out/pump-float.c to convert to and from them.
     """
-    stem = _stem(Path(path))
+    stem = _stem(path)
     if isinstance(model, QuantizedModel):
         if precision is not None or x is not None:
             raise ValueError("a QuantizedModel is written in integers, and its report_ is final; omit precision and x")
@@ -112,7 +113,10 @@ def to_c(model: Any, path: PathLike, precision: str | None = None, x: Any = None
     return _write(stem, {".h": header, ".c": _source(stem.name, writer.text(), floats=True)}, loss)
 
 
-def _stem(path: Path) -> Path:
+def _stem(given: PathLike) -> Path:
+    path = Path(given)
+    if str(given).endswith(("/", os.sep)):
+        raise ValueError(f"{given} is only a folder; add the model's name, as in {path / 'pump'}")
     stem = path.with_suffix("") if path.suffix in (".c", ".h") else path
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", stem.name) or stem.name.lower() in ("math", "stdint"):
         valid = "_".join(["model", *re.findall(r"[A-Za-z0-9]+", stem.name)])

@@ -82,7 +82,7 @@ def to_onnx(model: Any, path: PathLike, precision: str = "float64", x: Any = Non
     try:
         import onnx
     except ImportError as error:
-        raise ImportError("to_onnx needs the onnx package: pip install 'mlsurrogate[onnx]'") from error
+        raise ImportError("to_onnx needs the onnx package: pip install onnx") from error
     whole = describe(built)
     loss = float32_loss(model, whole, x, "float64") if precision == "float32" else None
     flags = {name: whole.results[name] for name in ("inputs_outside", "outputs_outside")}

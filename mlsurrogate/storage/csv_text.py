@@ -1,7 +1,11 @@
 """Writing CSV that reads back with every digit, and in which users' text stays text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+
+from ..core.arrays import Array, blocks
+
+BLOCK_CELLS = 2**18
 
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-].*[(|!+\-*/^&])", re.DOTALL)  # a label such as -5V is left as it is
 
@@ -9,6 +13,20 @@ _FORMULA = re.compile(r"\s*(?:[=@]|[+-].*[(|!+\-*/^&])", re.DOTALL)  # a label s
 def csv_line(cells: Iterable[object]) -> str:
     """One row of text and numbers, with its line end."""
     return ",".join(map(_cell, cells)) + "\n"
+
+
+def csv_text(columns: Mapping[str, Array]) -> Iterator[str]:
+    """A whole table under its names, some rows at a time."""
+    yield csv_line(columns)
+    for rows in blocks(len(next(iter(columns.values()))), BLOCK_CELLS // len(columns) + 1):
+        yield "\n".join(map(",".join, zip(*(_cells(column[rows]) for column in columns.values())))) + "\n"
+
+
+def _cells(column: Array) -> list[str]:
+    """Designs, labels and flags repeat their values, and writing a float with all its digits is slow."""
+    values = column.tolist()
+    written = {value: _cell(value) for value in set(values)}
+    return [written[value] for value in values]
 
 
 def _cell(value: object) -> str:

@@ -4,7 +4,7 @@ A text file is cut into lines and cells (lines.py), of which the first show its 
 become columns (columns.py), by the ways in which numbers are written (cells.py). text.py joins these steps.
 """
 
-from .reading import read_table
+from .reading import BINARY_FORMATS, read_table
 from .table import Table
 
-__all__ = ["Table", "read_table"]
+__all__ = ["BINARY_FORMATS", "Table", "read_table"]

@@ -15,7 +15,7 @@ from .text import Options, read_text
 MAX_BYTES = 2**31
 
 _MARKED = re.compile(r"(.+)\((lin|log|res|meta)\)")
-_OTHER_FORMATS = {".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".mat", ".h5", ".parquet", ".pkl", ".gz", ".zip"}
+BINARY_FORMATS = {".npy", ".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".mat", ".h5", ".parquet", ".pkl", ".gz", ".zip"}
 
 
 def read_table(
@@ -88,7 +88,7 @@ def _stack(files: list[Path], tables: list[Table]) -> Table:
 def _read_file(path: Path, options: Options) -> Table:
     suffix = path.suffix.lower()
     try:
-        if suffix in _OTHER_FORMATS:
+        if suffix in BINARY_FORMATS - {".npy"}:
             raise ValueError(f"{suffix} files are not read; save the table as CSV or .npy")
         return _without_marks(_read_array(path) if suffix == ".npy" else read_text(path, options))
     except UnicodeDecodeError as error:
