@@ -149,7 +149,8 @@ def test_suggestions_seek_the_hard_region_and_stay_apart(runs):
     model, x, y = runs
     new = suggest_samples(model, x, y, 20)
     assert new.shape == (20, 2) and not model.out_of_sample(new).inputs.any()
-    assert np.mean(np.abs(new[:, 0] - 0.7) < 0.12) >= 0.6
+    hard = np.abs(new[:, 0] - 0.7) < 0.12  # a quarter of the square
+    assert hard[::2].mean() >= 0.6 and hard.mean() >= 0.5
     assert min(pdist(new).min(), cdist(new, x).min()) > 0.02  # of 20 random rows, about three would be nearer
     assert_array_equal(new, suggest_samples(model, x, y, 20))
 
@@ -158,7 +159,18 @@ def test_suggestions_go_to_a_result_that_the_model_missed(runs):
     model, x, y = runs
     missed = cdist([[0.2, 0.5]], x).argmin()
     new = suggest_samples(model, x, y + 3 * (np.arange(100) == missed), 3)
-    assert cdist(new, x[[missed]]).max() < 0.15 < cdist(suggest_samples(model, x, y, 3), x[[missed]]).min()
+    assert cdist(new[::2], x[[missed]]).max() < 0.15 < cdist(suggest_samples(model, x, y, 3), x[[missed]]).min()
+
+
+def test_a_plane_gets_a_run_where_it_is_least_known_and_no_second_one_for_the_same_slope():
+    x = 0.5 + (U[:41, :2] - 0.5) @ [[0.5, 0.5], [0.15, -0.15]]  # a band along the diagonal
+    y = x @ [1, 2] + 0.01 * np.random.default_rng(0).standard_normal(41)
+    inputs = [ms.Column(name, "direct", phys_bounds_mode=(0, 1)) for name in "ab"]
+    model = exact(x, y, [1], inputs=inputs, outputs=[ms.Column("y", "direct")])
+    (first,) = suggest_samples(model, x, y, 1)
+    assert abs(first[0] - first[1]) > 0.9
+    (second,) = suggest_samples(model, np.vstack([x, first, x[0]]), np.append(y, [np.nan, y[0]]), 1)
+    assert abs(second[0] - second[1]) < 0.6
 
 
 def test_failed_runs_are_not_suggested_again(runs):

@@ -1,9 +1,12 @@
 """The next runs to simulate.
 
-The error at a candidate grows with its distance from the nearest run, and with how hard the response is there. Two
-things show that: the width of the interval, and how the response bends on the way from that run's true value. The
-first alone would not do, because a model that has smoothed over a sharp feature is sure of itself. The batch takes the
-best candidate, counts it as a run, and goes on, so that it spreads out.
+Two rules take turns, and each counts what either has chosen as a run, so that the batch spreads out.
+
+One trusts the model. It takes the candidate at which the model's doubt is largest, and then lowers the doubt at each
+other candidate by the square of their correlation. So it spends no second run along a ridge whose shape one settles.
+
+The other does not, because a model that has smoothed over a sharp feature is sure of itself. It weighs the distance
+from the nearest run by the width of the interval, and by how the response bends on the way from that run's true value.
 """
 
 from typing import Any
@@ -13,7 +16,7 @@ import numpy as np
 from ..arguments.frames import columns_like
 from ..arguments.labels import one_hot_like
 from ..core import Normalizer, Transform, natural_scale
-from ..core.arrays import Array, blocks
+from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..inspection import Spread, built, ignoring
 from ..model import Model
@@ -25,6 +28,8 @@ EDGE = 0.03  # about this share of the candidates lies on each end of an input, 
 EVEN = 0.1  # the need where there is neither bend nor doubt, beside a mean of 1 for each of those
 POWER = 0.6  # of the need; at 1, a batch would crowd around the one worst spot
 BLOCK_VALUES = 2**21
+WAYS = 128  # in which the model may be off; any more are added onto these
+SETTLED = 0.99  # the share of the doubt at its own place that a run removes
 STEP = 0.05  # of the way, over which a slope is measured
 
 
@@ -38,7 +43,7 @@ def suggest_samples(
     """
     own = ignoring(built(model), "warn", "clip", "nan", "raise")
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
-    inputs, (x, y) = spreads(own.inputs, distributions), _runs(own, model.rows(x)[0], y)
+    inputs, (x, y, lacking) = spreads(own.inputs, distributions), _runs(own, model.rows(x)[0], y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
@@ -55,23 +60,30 @@ def suggest_samples(
     ]
     bend, doubt = np.concatenate(parts, axis=1)
     need = _to_mean(bend / (gap + (gap.mean() / 2 or 1))) + _to_mean(doubt) + EVEN
+    variance, ways = _deviations(own, candidates)
+    for way in _deviations(own, x[lacking][-MOST_SAMPLES:])[
+        1
+    ]:  # or a region that always fails would always be in doubt
+        variance = _after_run(variance, ways, way)
     chosen: list[Any] = []
-    for _ in range(count):
+    for run in range(len(x), len(x) + count):  # so that batches of one take turns too
         if not gap.any():
             raise ValueError(f"`distributions` leaves only {len(chosen)} new rows; widen it, or ask for fewer")
-        chosen.append(np.argmax(need**POWER * gap))
-        gap = np.minimum(gap, np.linalg.norm(places - places[chosen[-1]], axis=1))
+        trusting = variance * np.sqrt(gap)
+        chosen.append(best := np.argmax(trusting if run % 2 and trusting.any() else need**POWER * gap))
+        gap = np.minimum(gap, np.linalg.norm(places - places[best], axis=1))
+        variance = _after_run(variance, ways, ways[best])
     return candidates[chosen]
 
 
-def _runs(model: Model, x: Array, y: Any) -> tuple[Array, Array]:
-    """The checked runs. The model's own value stands in for a result that is missing."""
+def _runs(model: Model, x: Array, y: Any) -> tuple[Array, Array, Array]:
+    """The checked runs, with the model's own value for a result that is missing, and which runs have none at all."""
     if not len(x) or not np.isfinite(x).all():
         raise ValueError("x must hold the inputs of the runs so far: at least one row, and none with NaN or inf")
     y = columns_like(y, "y", model.outputs.own_names) if model.classes is None else one_hot_like(y, model.classes)
     if y.shape != (len(x), len(model.outputs)):
         raise ValueError(f"y has shape {y.shape}, but there are {len(x)} rows and {len(model.outputs)} outputs")
-    return x.astype(float), np.where(np.isfinite(y), y, model.predict(x))
+    return x.astype(float), np.where(np.isfinite(y), y, model.predict(x)), ~np.isfinite(y).any(axis=1)
 
 
 def _nearest(places: Array, taken: Array) -> Array:
@@ -109,6 +121,29 @@ def _bend_and_doubt(model: Model, judge: Transform, x: Array, near_x: Array, nea
             doubt = here * (1 - here)
     # Without an answer at a candidate there is nothing to go by, and plain distance decides.
     return np.nan_to_num([bend, doubt], posinf=0.0).max(axis=2)
+
+
+def _deviations(model: Model, x: Array) -> tuple[Array, Array]:
+    """The model's doubt (n,) over all outputs, and a unit vector (n, WAYS) for each row: their products correlate."""
+    ways, taken = np.zeros((len(x), WAYS)), 0
+    for head in (head for head in model.heads if head.calibration.floor.any()):  # a class or a sign has none
+        size = np.ones(len(head.outputs))
+        if model.field is not None and model.serves_field(head):
+            size = head.outputs.normalizer.scale * rms(model.field.basis[head.outputs.columns - len(model.outputs)], 1)
+        for rows in model.row_blocks(len(x)):
+            with np.errstate(all="ignore"):
+                own = (head.deviations(head.inputs.forward(x[rows]))[1] * size[:, None]).reshape(len(x[rows]), -1)
+            places = (taken + np.arange(own.shape[1])) % WAYS
+            ways[rows] += np.where(np.abs(own) < 1e100, own, 0.0) @ np.eye(WAYS)[places]
+        taken += sum(len(stack.directions) + 1 for stack in head.stacks)
+    length = np.linalg.norm(ways, axis=1, keepdims=True)
+    return length[:, 0] ** 2, ways / np.where(length > 0, length, 1.0)
+
+
+def _after_run(variance: Array, ways: Array, way: Array) -> Array:
+    """The doubt that is left after a run with this unit vector, as a share of the largest."""
+    left = variance * (1 - SETTLED * (ways @ way) ** 2)
+    return left / (left.max() or 1.0)
 
 
 def _to_mean(values: Array) -> Array:

@@ -29,20 +29,19 @@ class Stack:
         none = np.empty((0, network.weights.size))
         return cls(network, none if directions is None else directions, np.max(peaks, axis=0))
 
-    def moments(self, x: Array) -> tuple[Array, Array]:
-        """The outputs (n, k) at normalized rows x, and their variance as the weights move along `directions`."""
+    def draws(self, x: Array) -> tuple[Array, Array]:
+        """The outputs (n, k) at normalized rows x, and how they move (n, k, draws) along each of `directions`."""
         network, draws = self.network, len(self.directions)
         if not draws:
-            return network(x), np.zeros((len(x), network.outputs))
+            return network(x), np.empty((len(x), network.outputs, 0))
         tape, weights, size = Tape(network.layers), network.matrices(), network.weights.size
-        values, variance = np.empty((2, network.outputs, len(x)))
+        values, rates = np.empty((network.outputs, len(x))), np.empty((network.outputs, len(x), draws))
         for rows in blocks(len(x), max(GRADIENT_VALUES // size, 32)):
             values[:, rows] = tape.forward(weights, inlet(x[rows]))
             for k, seed in enumerate(np.eye(network.outputs)):
                 tape.backward(seed[:, None])
-                rates = self.directions @ tape.jacobian(slice(None), np.empty((size, tape.rows)))
-                variance[k, rows] = np.einsum("ij,ij->j", rates, rates)
-        return values.T, variance.T / draws
+                np.matmul(tape.jacobian(slice(None), np.empty((size, tape.rows))).T, self.directions.T, rates[k, rows])
+        return values.T, rates.swapaxes(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +68,25 @@ class Head:
     def n_links(self) -> int:
         return sum(stack.network.n_links for stack in self.stacks)
 
-    def doubt(self, x: Array) -> Array:
-        """The variance (n, k) of the normalized outputs at normalized rows x: within the stacks, and between them."""
-        return self.moments(x)[1]
+    def deviations(self, x: Array) -> tuple[Array, Array]:
+        """The normalized outputs (n, k) at normalized rows x, and the ways (n, k, ways) in which they may be off.
+
+        These are each stack's draws, and its distance from the others. Their squares add up to `doubt`, and their
+        products between two rows to the covariance.
+        """
+        values, rates = zip(*(stack.draws(x) for stack in self.stacks))
+        mean, count = np.mean(values, axis=0), len(values)
+        ways = [rate / (count * rate.shape[2] or 1) ** 0.5 for rate in rates]
+        return mean, np.concatenate([*ways, *((value - mean)[..., None] / count**0.5 for value in values)], axis=2)
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The normalized outputs (n, k) at normalized rows x, and `doubt`, from one pass."""
-        if len(self.stacks) == 1:
-            return self.stacks[0].moments(x)
-        values, within = np.array([stack.moments(x) for stack in self.stacks]).swapaxes(0, 1)
-        mean = values.mean(axis=0)
-        return mean, (within + (values - mean) ** 2).mean(axis=0)
+        mean, ways = self.deviations(x)
+        return mean, np.einsum("ijk,ijk->ij", ways, ways)
+
+    def doubt(self, x: Array) -> Array:
+        """The variance (n, k) of the normalized outputs at normalized rows x: within the stacks, and between them."""
+        return self.moments(x)[1]
 
 
 @dataclass(frozen=True, eq=False)
