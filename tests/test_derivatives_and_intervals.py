@@ -63,6 +63,7 @@ MODELS = {
     "more outputs than inputs": assembled([head(range(5), "log", hidden=(8, "pm", 4, "pa"))], 5),
     "pools": assembled([head([0], hidden=(8, "pm", 4, "pa"))], 1),
     "magnitude and sign": assembled([head([0], "abs_log"), sign_head(0)], 1),
+    "sign and magnitude": assembled([sign_head(0), head([0], "abs_log")], 1),
     "field": field_model(),
     "clipped inputs": assembled([head([0])], 1, x=np.array([[0.3] * 3, [0.7] * 3]), inputs_policy="clip"),
     "clipped outputs": with_output_policy(assembled([head([0, 1])], 2), "clip"),

@@ -29,6 +29,11 @@ def answers(model):
 
 def assert_answers_as_then(model, folder, name):
     now, then = answers(model), json.loads((folder / "answers.json").read_text(encoding="utf-8"))[name]
+    if (folder.name, name) == ("format-1", "regressor"):  # 0.1.0 wrongly gave a batch no slopes for a signed output
+        steps = 1e-4 * np.eye(3)
+        measured = np.array([(model.predict(p + steps) - model.predict(p - steps)).T / 2e-4 for p in ROWS])
+        assert_allclose(now["jacobian"], measured, rtol=1e-4, atol=1e-9)
+        now["jacobian"], then["jacobian"] = (np.array(said["jacobian"])[:, 0] for said in (now, then))
     for method, values in then.items():
         if np.asarray(values).dtype.kind == "U":
             assert_array_equal(now[method], values)

@@ -125,6 +125,18 @@ def test_the_network_shows_its_live_links_only(model, ax):
     assert [len(links.get_segments()) for links in ax.collections[:3]] == [2 * 6 - 4, 6, 3 * 2]
 
 
+def test_the_network_shows_a_repeated_input_once_with_its_own_bend(model, ax):
+    head, twice = model.model_.heads[0], ms.Regressor()
+    net, count = head.stacks[0].network, len(head.inputs)
+    weights, masks = net.matrices(), net.matrices(net.mask)
+    weights[0], masks[0] = (np.pad(first, ((0, 0), (count, 0))) for first in (weights[0], masks[0]))
+    stack = replace(head.stacks[0], network=net.from_matrices(net.layers, weights, masks))
+    inputs = head.inputs.joined([head.inputs] * 2).bent(np.arange(2 * count) == count)
+    twice.model_ = replace(model.model_, heads=(replace(head, inputs=inputs, stacks=(stack,)),))
+    plots.network(twice, ax=ax)
+    assert [text.get_text().startswith("bent ") for text in ax.texts[: -len(head.outputs)]] == [True, False]
+
+
 def test_without_axes_a_plot_makes_a_figure(model):
     figure = plots.network(model).figure
     assert pyplot.gcf() is figure

@@ -47,7 +47,23 @@ def field():
     return model(head(7), head(3), head([8, 9], stacks=2), head(0), outputs=7, field=Field(basis, served, UNCALIBRATED))
 
 
+def bent(slot, *bends, **more):
+    """A head that lists the columns once for each stack, with that stack's bends."""
+    maps = (Log(), Direct(), Log())
+    plain = head(slot, maps=maps * len(bends), columns=(0, 1, 2) * len(bends), stacks=len(bends), **more)
+    stacks = []
+    for k, stack in enumerate(plain.stacks):
+        mask = stack.network.mask.copy()
+        stack.network.matrices(mask)[0][:, :-1] = np.arange(3 * len(bends)) // 3 == k
+        stacks.append(replace(stack, network=stack.network.with_mask(mask)))
+    return replace(plain, inputs=plain.inputs.bent(np.ravel(bends)), stacks=tuple(stacks))
+
+
 FORMS = {
+    "bends": model(bent(0, [0.3, -2.0, 1e-12])),
+    "bends of each stack": model(bent(0, [0.3, 0, -0.1], [0, 0, 0], [-1.0, 0.5, 0]), head(1), bent(2, [0, 0.01, 0])),
+    "bent planes": model(bent(0, [0.3, -0.5, 0], hidden=()), bent(np.arange(1, 9), [0, 0.5, 0], hidden=())),
+    "activations by layer": model(head(0, hidden=(4, 4, 4), activation=["squareplus", "sin", "squareplus", "linear"])),
     **{name: model(head(0, activation=name)) for name in ACTIVATIONS},
     **{f"ending in {name}": model(head([0, 1], activation=["tanh", "silu", name])) for name in ACTIVATIONS},
     **{f"{name} output": model(head(1, ending=kind()), head(0)) for name, kind in MAPS.items()},
@@ -86,10 +102,11 @@ def assert_quick_paths_agree(built, x):
     for count in (2, 3, 9, 37, 100, len(x), 9):
         assert_allclose(built.predict(x[:count]), expected[:count], **close)
     assert built._batch(x[:5]) is not None
-    for p, y in zip(x[:4], expected):
+    for p, y, of_block in zip(x[:4], expected, built.jacobian(x[:20])):
         assert_allclose(built.row(p), y, **close)
         value, slopes = built.row.with_jacobian(p)
         assert_allclose(value, y, **close)
+        assert_allclose(slopes, of_block, rtol=1e-9, atol=1e-12)
         steps = 1e-6 * np.eye(len(p))
         assert_allclose(slopes, (built.plainly(p + steps) - built.plainly(p - steps)).T / 2e-6, rtol=1e-6, atol=1e-8)
 
@@ -156,6 +173,12 @@ def test_a_hole_in_a_domain_is_left_to_the_general_path(name):
     assert built.row(np.zeros(3)) is None
     assert np.isnan(built.predict(np.zeros((2, 3)))).all()
     assert built.out_of_sample(np.zeros((2, 3))).rows.all()
+
+
+def test_a_bend_does_not_hide_a_value_outside_the_domain_of_its_map():
+    built, x = model(bent(0, [0.5, 0, 0]), policy="ignore"), np.array([[0.0, 0.5, 0.5], [0.5, 0.5, 0.5]])
+    for result in (built.predict(x), built.plainly(x), *built.with_jacobian(x), *built.interval(x, 0.9)):
+        assert np.isnan(result[0]).all() and np.isfinite(result[1]).all()
 
 
 def test_one_odd_row_in_a_block_meets_its_policy():

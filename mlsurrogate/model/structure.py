@@ -2,7 +2,8 @@
 
 A row passes these steps, here and in every export:
 
-1. Each input's policy acts. If an input is then not finite, or a map has no finite value for it, the row is NaN.
+1. Each input's policy acts. If an input is then not finite, or a map or a bend has no finite value for it, the
+   row is NaN.
 2. Each head fills its slots. With m outputs, slot j < m is output j, and slot m + i is the field's coefficient i.
    Two heads that share a slot multiply: one gives the magnitude and the other the sign.
 3. The field, if there is one, fills its outputs from the coefficients.
@@ -20,6 +21,7 @@ import numpy as np
 
 from ..core import Ranges, Transform, softmax
 from ..core.arrays import Array
+from ..core.maps import Sign
 from .parts import Field, Head
 from .report import Report
 
@@ -50,9 +52,10 @@ class Structure:
 
     @cached_property
     def wiring(self) -> tuple[Array, Array, Array]:
-        """Entries of `tail`: those that first fill an output, those that multiply one, and the coefficients."""
-        slots, first = np.unique(self.tail.columns, return_index=True)
-        is_output = slots < len(self.outputs)
+        """Entries of `tail`: those that fill an output, the signs that multiply one, and the coefficients."""
+        signs_last = np.argsort([isinstance(m, Sign) for m in self.tail.maps], kind="stable")
+        slots, places = np.unique(self.tail.columns[signs_last], return_index=True)
+        first, is_output = signs_last[places], slots < len(self.outputs)
         return first[is_output], np.setdiff1d(np.arange(len(self.tail)), first), first[~is_output]
 
     def serves_field(self, head: Head) -> bool:
@@ -60,15 +63,18 @@ class Structure:
 
     def plainly(self, p: Array) -> Array:
         """The outputs (n, m) before their policies, for any inputs (n, d) after theirs."""
-        lost, means = ~np.isfinite(p).all(axis=1), []
         with np.errstate(all="ignore"):
-            for head in self.heads:
-                n = head.inputs.forward(p)
-                lost |= ~np.isfinite(n).all(axis=1)
-                means.append(sum(stack.network(n) for stack in head.stacks) / len(head.stacks))
+            read = [head.inputs.forward(p) for head in self.heads]
+            means = [sum(s.network(n) for s in head.stacks) / len(head.stacks) for head, n in zip(self.heads, read)]
             raw = self.combine(self.tail.inverse(np.hstack(means)))
-        raw[lost] = np.nan
+            raw[self.lost(p, read)] = np.nan
         return raw
+
+    def lost(self, p: Array, read: list[Array]) -> Array:
+        """The rows that step 1 makes NaN, given what each head read from them."""
+        # A bend levels off on one side, where it would hide an infinite logarithm.
+        unbent = [head.inputs.mapped(p) for head in self.heads if head.inputs.bends is not None]
+        return ~np.all([np.isfinite(values).all(axis=1) for values in (p, *read, *unbent)], axis=0)
 
     def combine(self, values: Array) -> Array:
         """The outputs (n, m) before their policies, from the physical values (n, len(tail)) of the heads."""

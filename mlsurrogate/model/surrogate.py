@@ -84,8 +84,7 @@ class Model(Structure):
             with np.errstate(all="ignore"):
                 raw, jacobian[rows] = differentiate(self, p)
                 if not calm:
-                    reads = [p, *(head.inputs.forward(p) for head in self.heads)]
-                    raw[~np.isfinite(np.hstack(reads)).all(axis=1)] = np.nan
+                    raw[self.lost(p, [head.inputs.forward(p) for head in self.heads])] = np.nan
             y[rows], said = self._settle(given, raw, calm, rows.start)
             complaint = complaint or said
             jacobian[rows][y[rows] != raw] = 0

@@ -30,7 +30,7 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     served = [told.serves for told in own.report.heads]
     chosen = own.heads[i := position("head", head, served)]
     check_number("member", member, 0, len(chosen.stacks) - 1, whole=True)
-    net, ax = chosen.stacks[member].network, axes(ax)
+    (net, inputs), ax = _own_inputs(chosen.stacks[member].network, chosen.inputs), axes(ax)
     widths = [net.inputs, *(layer.units for layer in net.layers)]
     # Narrow layers spread out less than wide ones, so that the shape shows, yet enough to tell their units apart.
     heights = [((n - 1) / 2 - np.arange(n)) / np.sqrt(max(n, 1) * max(widths)) for n in widths]
@@ -39,7 +39,7 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
         size = np.clip(150 / max(len(height), 1), 1, 10) ** 2
         ax.scatter(np.full(len(height), depth), height, size, np.where(used, "0.2", "0.85"), linewidths=0, zorder=3)
     slots = [*own.outputs.names, *(f"component {k + 1}" for k in range(len(own.field.basis) if own.field else 0))]
-    _write_names(ax, chosen.inputs, own.inputs.names, 0, heights[0])
+    _write_names(ax, inputs, own.inputs.names, 0, heights[0])
     _write_names(ax, chosen.outputs, slots, len(net.layers), heights[-1])
     kinds = (layer.activation if isinstance(layer, Dense) else f"{layer.kind} pool" for layer in net.layers)
     labels = [f"{n} {kind}" for n, kind in zip(widths, ["inputs", *kinds])]
@@ -50,6 +50,16 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     keys = [Line2D([], [], color=colour, label=label) for label, colour in COLOURS.items()]
     ax.legend(handles=keys, loc="lower center", ncols=2, frameon=False, fontsize="small")
     return ax
+
+
+def _own_inputs(net: Network, inputs: Transform) -> tuple[Network, Transform]:
+    """A head may list a column once for each of its networks. Leave out the repeats that this one does not read."""
+    weights, masks = net.matrices(), net.matrices(net.mask)
+    kept = np.count_nonzero(masks[0][:, :-1], axis=0) > 0
+    columns, first = np.unique(inputs.columns, return_index=True)
+    kept[first[~np.isin(columns, inputs.columns[kept])]] = True
+    weights[0], masks[0] = (matrix[:, np.append(kept, True)] for matrix in (weights[0], masks[0]))
+    return Network.from_matrices(net.layers, weights, masks), inputs.select(np.flatnonzero(kept))
 
 
 def _draw_links(ax: Axes, net: Network, heights: list[Array]) -> list[Array]:
@@ -78,6 +88,8 @@ def _write_names(ax: Axes, end: Transform, names: Sequence[str], depth: int, hei
     if not 0 < len(end) <= MOST_NAMES:
         return
     side, offset, size = "left" if depth else "right", (9 if depth else -9, 0), min(10, 220 / len(end))
-    for j, m, height in zip(end.columns, end.maps, heights):
-        text = plain(names[j] if isinstance(m, Direct) else f"{m.name}({names[j]})")
+    for j, m, bend, height in zip(
+        end.columns, end.maps, np.zeros(len(end)) if end.bends is None else end.bends, heights
+    ):
+        text = ("bent " if bend else "") + plain(names[j] if isinstance(m, Direct) else f"{m.name}({names[j]})")
         ax.annotate(text, (depth, height), offset, textcoords="offset points", ha=side, va="center", size=size)

@@ -3,7 +3,8 @@
     features = maps(inputs) - shifts        taps = stacks(features)        outputs = inverse maps(mix @ taps)
 
 Scales, the means of ensembles and a field's basis are folded into the matrices. The inputs' shifts are not, because
-that would lose the digits of an input such as 1e9 + signal. As on a tape, every matrix has its biases last.
+that would lose the digits of an input such as 1e9 + signal. A stack's bends become a layer before its first.
+As on a tape, every matrix has its biases last.
 """
 
 from collections.abc import Sequence
@@ -12,9 +13,9 @@ from itertools import product
 
 import numpy as np
 
-from ...core import Dense, Map, Network, Ranges, softmax
+from ...core import Dense, Map, Network, Ranges, Transform, softmax
 from ...core.arrays import Array
-from ...core.maps import Direct, Sign
+from ...core.maps import Direct
 from ..parts import Head
 from ..structure import Structure
 
@@ -22,6 +23,7 @@ from ..structure import Structure
 MOST_WEIGHTS = 200_000
 MOST_TAPS = 512
 IGNORED_RANGES = 100  # how far beyond its range an input under `ignore` stays on the quick path
+NO_BEND = 1e-30  # so slight that it changes no digit, which lets one call bend all inputs
 FURTHEST = 1e6  # of a normalized input, which keeps every unit far inside the reach of its kernel
 
 
@@ -58,8 +60,8 @@ class Circuit:
         self.furthest = np.full(len(features), np.inf)  # that each feature may go
         for head, keys in zip(model.heads, read):
             own = [position[key] for key in keys]
-            np.minimum.at(self.furthest, own, FURTHEST * np.abs(head.inputs.normalizer.scale))
-            split = [_split(stack.network, head.inputs.normalizer.scale) for stack in head.stacks]
+            np.minimum.at(self.furthest, own, _furthest(head.inputs))
+            split = [_split(stack.network, head.inputs) for stack in head.stacks]
             self.members += [Member(own, layers) for layers, _ in split]
             readouts.append([readout for _, readout in split])
         self.mix, self.maps, self.signed = _wired(model, _tail_matrix(model, readouts))
@@ -134,11 +136,27 @@ def _widens(last: object) -> bool:
     return isinstance(last, Dense) and last.activation == "linear" and last.units > last.inputs
 
 
-def _split(network: Network, input_scale: Array) -> tuple[list[tuple[str, Array]], Array]:
+def _bends(inputs: Transform) -> Array:
+    bends = np.zeros(len(inputs)) if inputs.bends is None else inputs.bends
+    return np.where(np.abs(bends) < NO_BEND, NO_BEND, bends)
+
+
+def _furthest(inputs: Transform) -> Array:
+    """How far each feature may go either way before its normalized and bent value passes FURTHEST."""
+    bends = np.abs(_bends(inputs))
+    return np.log1p(FURTHEST * bends) / bends * np.abs(inputs.normalizer.scale)
+
+
+def _split(network: Network, inputs: Transform) -> tuple[list[tuple[str, Array]], Array]:
     """Cut a network where it is narrowest near its end: into the layers up to its taps, and the matrix after them."""
     names = [layer.activation for layer in network.layers if isinstance(layer, Dense)]
-    first, *others = network.matrices()
-    layers = list(zip(names, [first / np.append(input_scale, 1.0), *others]))
+    (first, *others), scale = network.matrices(), inputs.normalizer.scale
+    if inputs.bends is None or not (live := first[:, :-1].any(axis=0)).any():
+        layers = list(zip(names, [first / np.append(scale, 1.0), *others]))
+    else:
+        bends = _bends(inputs)
+        rates, first = passing(len(inputs))[live] * (bends / scale)[live, None], first / np.append(bends, 1.0)
+        layers = list(zip(["expm1", *names], [rates, first[:, np.append(live, True)], *others]))
     readout = layers.pop()[1] if _widens(network.layers[-1]) else passing(network.outputs)
     if not layers or layers[-1][0] != "linear":
         layers.append(("linear", passing(readout.shape[1] - 1)))
@@ -180,7 +198,4 @@ def _wired(model: Structure, tail: Array) -> tuple[Array, list[Map], Array]:
         served, normalizer = field.outputs.columns, field.outputs.normalizer
         mix[served] = _denormalized(field.basis.T @ tail[coefficients], normalizer.shift, normalizer.scale)
         maps[served] = field.outputs.maps
-    for row, j in enumerate(slots[factors], count):
-        if isinstance(maps[j], Sign):  # this output's sign came before its magnitude
-            mix[[j, row]], maps[[j, row]] = mix[[row, j]], maps[[row, j]]
     return mix, maps.tolist(), slots[factors]

@@ -46,6 +46,7 @@ def kernel(activation: str, values: int, slopes: bool) -> Kernel:
         "squareplus": Kernel(_squareplus, rate=0.5, lift=-1.0),
         "sin": Kernel(_sin),
         "relu": Kernel(_relu),
+        "expm1": Kernel(_expm1),  # which bends inputs
     }
     return kernels.get(activation) or Kernel(partial(_as_in_training, activation))
 
@@ -93,6 +94,12 @@ def _relu(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[St
     yield partial(np.maximum, z, ZERO, out=z)
     if slope is not None:
         yield partial(np.sign, z, slope)
+
+
+def _expm1(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[Step]:
+    if slope is not None:
+        yield partial(np.exp, z, slope)
+    yield partial(np.expm1, z, z)
 
 
 def _as_in_training(activation: str, z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[Step]:

@@ -69,9 +69,11 @@ class _Predictor(Program):
         y = self.circuit.mix.dot(self.run())
         if self.one_by_one:
             for j, inverse in self.inverses:
-                if abs(t := y.item(j)) > LARGEST_MIXED:
-                    return None
-                y[j] = inverse(t)
+                if abs(t := y.item(j)) <= LARGEST_MIXED:
+                    y[j] = inverse(t)
+                else:
+                    with np.errstate(all="ignore"):
+                        y[j] = inverse(y[j])
         else:
             with np.errstate(all="ignore"):  # an output that overflows is stopped at the exit
                 y = self.circuit.physical(y)
