@@ -3,7 +3,7 @@
 import ctypes
 import subprocess
 import warnings
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mlsurrogate.model.report import HeadReport
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-promotion", "-Werror"]
 SANITIZED = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-SPANS = {"log": (0.01, 50), "neg_log": (-9, -0.1), "logit": (0.05, 0.9), "offset_log": (0, 4)}
+SPANS = {"log": (0.01, 50), "neg_log": (-9, -0.1), "logit": (0.05, 0.9), "offset_log": (0, 4), "square": (0.5, 3)}
 AWKWARD = ['a "quoted" */ name', "two\nlines\\", "'''µ??/", '"""\0/*']
 
 
@@ -24,14 +24,15 @@ def calibration(count):
 
 
 def transform(columns, maptypes, shift, scale):
-    maps = tuple(MAPS[name](*[0.3] * (name in ("offset_log", "asinh"))) for name in maptypes)
+    maps = tuple(MAPS[name](*(0.3 for _ in fields(MAPS[name]))) for name in maptypes)
     ones = np.ones(len(maps))
     return Transform(np.array(columns, dtype=int), maps, Normalizer(shift * ones, scale * ones))
 
 
-def head(x, columns, maptypes, networks, ending):
+def head(x, columns, maptypes, networks, ending, bends=()):
     start = transform(columns, maptypes, 0, 1)
     start = replace(start, normalizer=Normalizer.fit(start.mapped(x))) if len(start) else start
+    start = start.bent(np.array(bends))
     stacks = tuple(Stack.measured(network, start.forward(x)) for network in networks)
     return Head(start, stacks, ending, calibration(len(ending)))
 
@@ -97,6 +98,21 @@ def field():
     return estimator(x, heads, 12, Field(rng.normal(size=(3, 11)) / 3, ending, calibration(11))), x
 
 
+def bent():
+    """Bends from none to strong, also of a skewed input. Each of two stacks reads the columns under its own."""
+    rng = np.random.default_rng(3)
+    x = np.column_stack([rng.uniform(1, 9, (200, 2)), rng.lognormal(0, 1, 200)])
+    networks = [Network.random(6, [6, 5, 4, 1], ["squareplus", "sin", "squareplus", "linear"], seed) for seed in (0, 1)]
+    for network, unread in zip(networks, (slice(3, 6), slice(0, 3))):
+        network.matrices(network.mask)[0][:, unread] = False
+    heads = [
+        head(x, [0, 1, 2] * 2, ["log", "direct", "direct"] * 2, [n.with_mask(n.mask) for n in networks],
+             transform([0], ["direct"], 0, 1), [0.3, 1e-12, -1.5, 0, 1.5, 0.05]),
+        head(x, [1], ["log"], [Network.random(1, [3, 1])], transform([1], ["log"], 0, 1), [-1e-9]),
+    ]  # fmt: skip
+    return estimator(x, heads, 2), x
+
+
 def classifier():
     x = np.random.default_rng(2).normal(size=(200, 4))
     networks = [Network.random(4, [8, 4], "relu", seed) for seed in range(2)]
@@ -111,7 +127,7 @@ def plain(x, layers=(8, 1), shift=0.0, scale=1.0, maptype="direct", network=None
     return estimator(x, heads, network.outputs, flat=network.outputs == 1)
 
 
-MODELS = {"everything": everything, "field": field, "classifier": classifier}
+MODELS = {"everything": everything, "field": field, "classifier": classifier, "bent": bent}
 
 
 def strays(x, finite=False):

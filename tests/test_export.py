@@ -29,6 +29,7 @@ CASES = [
     ("everything", ["nan", "clip"]),
     ("field", ["clip", "ignore"]),
     ("classifier", ["ignore"]),
+    ("bent", ["ignore"]),
 ]
 cases = pytest.mark.parametrize("name, policies", CASES, ids=lambda case: "".join(case))
 UNIT = np.random.default_rng(0).random((100, 2))
@@ -209,8 +210,8 @@ def test_pruned_links_are_not_in_the_c(tmp_path):
     network = pruned(Network.random(2, [30, 30, 1]), 0.8)
     text = to_c(plain(UNIT, network=network), tmp_path / "pump").files[1].read_text()
     links = sum(np.count_nonzero(matrix[:, :-1]) for matrix in network.matrices())
-    assert len(re.findall(r"^ +\+ \S+ \* ", text, re.MULTILINE)) == links
-    assert "weights" not in text
+    spelled = len(re.findall(r"^ +\+ -?\d\S* \* ", text, re.MULTILINE))
+    assert spelled + sum(map(int, re.findall(r"double pump_weights_\d+\[(\d+)\]", text))) == links
 
 
 def test_onnx_shapes_are_true_and_the_batch_is_free(tmp_path):
@@ -250,9 +251,9 @@ def test_float32_is_refused_where_it_cannot_hold_the_values(model, cause, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["arcsinh", "sinh", "cbrt"])
+@pytest.mark.parametrize("name", ["arcsinh", "sinh", "expm1", "cbrt"])
 def test_composed_operators_hold_from_tiny_to_huge(name):
-    sizes = np.r_[0, np.geomspace(1e-200, 700 if name == "sinh" else 1e300, 300), np.linspace(0.01, 2, 200)]
+    sizes = np.r_[0, np.geomspace(1e-200, 700 if name in ("sinh", "expm1") else 1e300, 300), np.linspace(0.01, 2, 200)]
     x, given = np.r_[sizes, -sizes][:, None], argument("x", 1)
     assert_allclose(Function(name, given, {"y": COMPOSED[name](given)}).run(x)[0], getattr(np, name)(x), rtol=2e-13)
 

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
-from mlsurrogate.core import ACTIVATIONS, Network
+from mlsurrogate.core import ACTIVATIONS, MAPS, Map, Network
 from mlsurrogate.export import to_c, to_onnx
 from mlsurrogate.export.fixed import correction
-from mlsurrogate.export.fixed.curves import table
+from mlsurrogate.export.fixed.curves import bent, table
+from mlsurrogate.export.graph import Function, argument
 from mlsurrogate.training.base import Samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.export.PrecisionWarning")
@@ -66,6 +67,7 @@ def assert_c_equals_emulation(quantized, x, folder):
         ("everything", ["ignore", "clip", "clip", "nan"], 32, "weight"),
         ("field", ["ignore", "clip"], 4, "layer"),
         ("classifier", ["ignore"], 13, "weight"),
+        ("bent", ["ignore"], 10, "neuron"),
     ],
 )
 def test_integer_c_equals_the_emulation_bit_for_bit(name, policies, bits, granularity, tmp_path):
@@ -88,6 +90,28 @@ def test_wide_integers_follow_the_float_model_with_its_policies_and_flags(name, 
     assert_array_equal(got.outputs, wanted.outputs)
     assert_array_equal(got.rows, wanted.rows)
     assert_array_equal(got.inputs[x != 0], wanted.inputs[x != 0])  # under abs_log, 0 has no code, and is flagged
+
+
+class Root(Map):
+    """A map whose inverse levels off at 0."""
+
+    name = "root"
+
+    def forward(self, p):
+        return p * p
+
+    def inverse(self, t):
+        return np.sqrt(np.maximum(t, 0.0))
+
+    def slope(self, p):
+        return 2 * p
+
+
+def test_an_output_that_levels_off_at_the_end_of_its_range_is_inside(monkeypatch):
+    monkeypatch.setitem(MAPS, "root", Root)
+    model = plain(UNIT, maptype="root")
+    zero = model.predict(UNIT) == 0
+    assert zero.any() and not ms.quantize(model, 16).out_of_sample(UNIT).outputs[zero].any()
 
 
 def test_the_float_helpers_give_what_predict_does(tmp_path):
@@ -133,6 +157,17 @@ def test_a_table_is_right_to_a_few_last_bits(name, bits, exponent):
     wanted = ACTIVATIONS[name](z * 2.0 ** (curve.exponent - bits - 2)) * 2.0**curve.fraction
     assert np.abs(curve.function.run(z)[0] - wanted).max() < 4
     assert np.abs(wanted).max() > 2 ** (bits - 2) - 2
+
+
+@pytest.mark.parametrize("bits", [8, 16, 24])
+@pytest.mark.parametrize("bends", [[0, 1e-12], [0.01, -0.3], [0.6, -2]])
+def test_a_bend_is_right_to_its_last_bit_and_rises_until_it_saturates(bits, bends):
+    n, given = np.linspace(-15.99, 15.99, 3001)[:, None] * np.ones(2), argument("n", 2, 2**30)
+    graph = Function("bent", given, {"y": bent(given, 4, np.array(bends), np.array([3.5, 1.5]), bits)})
+    got, inside = graph.run(np.rint(n * 2**26))[0] / 2**26, np.abs(n) < [3.5, 1.5]
+    wanted = np.column_stack([np.expm1(b * n[:, 0]) / b if b else n[:, 0] for b in bends])
+    assert np.abs(got - wanted)[inside].max() < 32 / 2 ** (bits - 1)
+    assert np.diff(got, axis=0).min() > -1e-6
 
 
 def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():

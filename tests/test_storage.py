@@ -10,6 +10,7 @@ import shutil
 import sys
 import zipfile
 
+import exported
 import numpy as np
 import pytest
 import tomli
@@ -94,7 +95,7 @@ def edit(saved, pattern, replacement):
 def test_the_toml_is_readable(saved):
     text = (saved / "model.toml").read_text()
     document = tomli.loads(text)
-    assert (document["format"], document["kind"]) == (1, "regressor")
+    assert (document["format"], document["kind"]) == (2, "regressor")
     assert sorted(os.listdir(saved)) == ["model.toml", document["weights"]]
     assert text.count("[[params]]") == 3
     assert (document["params"][1]["name"], document["params"][1]["phys_max"]) == ("b", X[:, 1].max())
@@ -174,7 +175,7 @@ def test_a_toml_cut_at_any_line_is_refused(old, tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "complaint"),
     [
-        ("format = 1", "format = 2", "format 2.*upgrade"),
+        ("format = 2", "format = 3", "format 3.*upgrade"),
         ('kind = "regressor"', 'kind = "forest"', "kind 'forest'"),
         ('weights = "', 'weights = "../', "is not there"),
         ("phys_min = .*", "phys_min = nan", "not finite"),
@@ -247,3 +248,13 @@ def test_only_a_plain_file_is_ever_replaced(tmp_path):
     with pytest.raises(FileExistsError, match="only a file can be replaced"):
         folder.replace_file(tmp_path / "pipe", b"")
     assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.parametrize("readable", [200, 0])
+def test_bends_are_stored_in_the_toml_or_among_the_arrays(readable, old, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlsurrogate.storage.surrogates.READABLE", readable)
+    model, x = exported.bent()
+    model.settings_ = old.settings_
+    model.save(tmp_path)
+    assert ("input_bend" in (tmp_path / "model.toml").read_text()) == bool(readable)
+    assert_array_equal(ms.load(tmp_path).predict(x), model.predict(x))

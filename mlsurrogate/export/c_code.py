@@ -14,7 +14,7 @@ SPELLED_OUT = 20_000  # a pruned layer of floats with more links than this would
 LANES = 4  # at -O2, gcc vectorizes only a loop whose length is a multiple of the vector's
 WHOLE_ROW = ("rows", "join", "dense", "call", *REDUCTIONS)
 LIBRARY = {
-    **{name: name for name in ("sqrt", "exp", "log", "log10", "tanh", "sin", "sinh", "cbrt", "rint")},
+    **{name: name for name in ("sqrt", "exp", "expm1", "log", "log10", "tanh", "sin", "sinh", "cbrt", "rint")},
     "arcsinh": "asinh",
     "absolute": "fabs",
     "power": "pow",

@@ -10,11 +10,13 @@ import numpy as np
 from ..core import ACTIVATIONS, Dense, Network, Pool, Ranges, Transform
 from ..core.arrays import Array
 from ..core.maps import Direct, Map
+from ..core.transform import bend
 from ..model import Head, Model
 from .graph import Function, Links, Value, apply, argument, constant, dense, function, gather, join, rows, where
 
 Formula = Callable[[Value], Value]
 
+LEAST_BEND = 1e-20  # a smaller one changes no digit of a double, and could be 0 in a float
 GIVE_NAN = ("nan", "raise")  # the policies that leave no value outside a range, since a graph cannot raise
 
 # tanh z = z P(z^2) / Q(z^2) within 2.2e-8 up to |z| = 9, beyond which a float holds only 1. A minimax fit.
@@ -82,7 +84,11 @@ def by_map(maps: tuple[Map, ...], value: Value, direction: str) -> Value:
 
 def _normalized(transform: Transform, p: Value) -> Value:
     t, normalizer = by_map(transform.maps, p[transform.columns], "forward"), transform.normalizer
-    return ((t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")).named("normalized")
+    n = (t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")
+    if transform.bends is None:
+        return n.named("normalized")
+    bends = np.where(np.abs(transform.bends) < LEAST_BEND, 0.0, transform.bends)
+    return bend(n.named("normalized"), bends).named("bent")  # type: ignore[attr-defined]
 
 
 def _physical(transform: Transform, n: Value) -> Value:

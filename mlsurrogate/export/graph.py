@@ -18,6 +18,7 @@ import numpy as np
 from ..core.arrays import Array
 
 NAN = -(2**31)  # the integer that stands for no value
+FEW_READ = 2 / 3  # a layer that reads no more than this share of its inputs picks them out first
 REDUCTIONS = ("max", "sum", "any", "all")
 TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "isfinite", "isnan", "any", "all"}
 NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "left_shift": 0, "right_shift": 0}
@@ -248,8 +249,12 @@ def gather(parts: Sequence[tuple[Array, Value]]) -> Value:
 
 def dense(h: Value, links: Links, biases: Array) -> Value:
     """h @ weights.T + biases. The peak of an integer sum bounds every partial sum too."""
-    if not links.weights.any():
+    read = np.flatnonzero(links.weights.any(axis=0))
+    if not len(read):
         return rows(biases, h)
+    if len(read) <= FEW_READ * h.width:
+        shifts = np.broadcast_to(links.shifts, links.weights.shape)
+        h, links = h[read], Links(links.weights[:, read], links.bits, shifts[:, read])
     peak = np.abs(links.matrix.astype(float)) @ h.peak + np.abs(biases)
     return Value("dense", [h, constant(biases, "biases")], len(biases), h.kind, links, peak)
 

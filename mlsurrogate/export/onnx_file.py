@@ -56,6 +56,7 @@ def _sinh(x: Any) -> Value:
 # numpy functions that ONNX lacks, or has only in float32, in terms of the others.
 COMPOSED: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
+    "expm1": lambda x: np.tanh(x * 0.5) * (np.exp(x) + 1.0),  # which takes no difference of close numbers
     "log10": lambda x: np.log(x) / math.log(10),
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
     "arcsinh": _arcsinh,

@@ -94,7 +94,8 @@ class _Encoder:
     def transform(self, prefix: str, side: str, t: Transform) -> dict[str, Any]:
         parameters = [next(iter(vars(m).values()), 0.0) for m in t.maps]
         values = (t.columns, [m.name for m in t.maps], parameters, t.normalizer.shift, t.normalizer.scale)
-        return self.lists(prefix, {f"{side}_{key}": value for key, value in zip(TRANSFORM_KEYS, values)})
+        lists = dict(zip(TRANSFORM_KEYS, values)) | ({} if t.bends is None else {"bend": t.bends})
+        return self.lists(prefix, {f"{side}_{key}": value for key, value in lists.items()})
 
     def stack(self, prefix: str, stack: Stack) -> dict[str, Any]:
         network = stack.network
@@ -196,7 +197,9 @@ class _Part:
             raise ValueError(f"{self.prefix} has a scale of zero, or an {side} that does not exist")
         pairs = list(zip(names.tolist(), parameters.tolist()))
         maps = {(name, value): _map(name, value) for name, value in set(pairs)}
-        return Transform(columns, tuple(maps[pair] for pair in pairs), Normalizer(shift, scale))
+        straight = Transform(columns, tuple(maps[pair] for pair in pairs), Normalizer(shift, scale))
+        is_bent = side == "input" and ("input_bend" in self.table or f"{self.prefix}.input_bend" in self.arrays)
+        return straight.bent(self.get("input_bend", columns.shape)) if is_bent else straight
 
     def calibration(self, count: int) -> Calibration:
         return Calibration(self.get("floor", (count,)), self.get("quantiles", COVERAGES.shape))

@@ -1,4 +1,4 @@
-"""Activations in integers: tables of cubic pieces."""
+"""Curves in integers: activations as tables of cubic pieces, and the bends of inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from ...core.arrays import Array
-from ..graph import Function, Value, apply, argument, clip, function, lookup, where
-from .formats import fraction_for, largest, shifted
+from ..graph import Function, Value, apply, argument, clip, constant, function, lookup, where
+from .formats import exponent_for, fraction_for, largest, shifted
 
 MOST_SEGMENT_BITS = 10
 NODES = np.array([0.0, 0.25, 0.75, 1.0])  # Chebyshev's; those at the ends keep a table continuous
 CHECKS = np.linspace(0, 1, 33)
+BEND_BITS = 31  # of the numbers within a bend: the most whose products fit 64 bits
 ZONE_COST = 32  # coefficients that a second zone must save to be worth its code
 
 Curve = Callable[[Array], Array]
@@ -89,3 +90,20 @@ def table(name: str, f: Curve, exponent: int, z_bits: int, bits: int) -> Table:
         f"{name} of z / 2^{z_fraction}, times 2^{fraction}",
     )
     return Table(recorded, exponent, fraction)
+
+
+def bent(n: Value, exponent: int, bends: Array, reach: Array, bits: int) -> Value:
+    """expm1(b n) / b, right to about `bits` bits while n stays within `reach`. Both reach 2^exponent in BEND_BITS bits.
+
+    It needs no table, and no case for a small b. With s the value for a bend b, that for 2 b is exactly s + b s^2 / 2.
+    So it starts from a bend so slight that n + b n^2 / 2 is its value, and doubles that.
+    """
+    top, own = BEND_BITS - 1, min(int(fraction_for(np.abs(bends).max(), BEND_BITS)), BEND_BITS)
+    b, limit = constant(np.rint(np.ldexp(bends, own)).astype(np.int64), "bends"), largest(BEND_BITS)
+    accurate = exponent_for(np.abs(bends * reach).max()) + bits // 2 - 1
+    rising = exponent_for(np.abs(bends).max()) + exponent  # the first parabola must not turn back before n saturates
+    doublings = max(accurate, rising, 0)
+    for halvings in (doublings + 1, *range(doublings + 1, 1, -1)):
+        square = shifted(shifted(n * b, top) * n, max(own - exponent + halvings, 0))
+        n = clip(n + square, -limit, limit).named("bent")
+    return n

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core import ACTIVATIONS, Dense, Normalizer, Transform
 from ...core.arrays import Array
+from ...core.transform import bend
 from ...model import Model, Stack
 from .formats import Scheme, exponent_for
 from .ports import Ports
@@ -15,14 +16,15 @@ USUAL_EXPONENTS = (1, 3)  # normalized inputs that reach outside these powers of
 
 
 def input_reach(transform: Transform, ports: Ports) -> Array:
-    """The largest size of each normalized input within the ranges."""
-    spans = ports.all("span")[ports.places(transform)].reshape(-1, 2)
-    return np.abs(transform.normalizer.transform(spans.T)).max(axis=0)
+    """The largest size of each of a network's inputs within the ranges."""
+    ends = transform.normalizer.transform(ports.all("span")[ports.places(transform)].reshape(-1, 2).T)
+    return np.abs(ends if transform.bends is None else bend(ends, transform.bends)).max(axis=0)
 
 
 def _stretched(transform: Transform, shifts: Array | float, scales: Array) -> Transform:
-    normalizer = transform.normalizer
-    return replace(transform, normalizer=Normalizer(normalizer.shift * shifts, normalizer.scale * scales))
+    normalizer = Normalizer(transform.normalizer.shift * shifts, transform.normalizer.scale * scales)
+    bends = None if transform.bends is None else transform.bends * scales  # bend(n / s, b s) = bend(n, b) / s
+    return replace(transform, normalizer=normalizer, bends=bends)
 
 
 def levelled(model: Model) -> Model:

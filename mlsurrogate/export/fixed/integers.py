@@ -11,9 +11,9 @@ from ...core.maps import Sign
 from ...model import Head, Model, Stack
 from ..floats import constant_outputs
 from ..graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
-from .curves import table
+from .curves import BEND_BITS, bent, table
 from .formats import Scheme, exponent_for, fraction_for, largest, scaled, shifted
-from .headroom import input_fraction, input_reach, sum_exponents
+from .headroom import HEADROOM, input_fraction, input_reach, sum_exponents
 from .ports import MOST, Ports
 
 GUARD = 3  # a sum keeps this many bits more than an activation, since its range is wider
@@ -79,7 +79,7 @@ def emulate(stack: Stack, n: Array, scheme: Scheme) -> Array:
 
 @dataclass(frozen=True)
 class _Affine:
-    """Transformed values, as value * unit + shift."""
+    """Real numbers, as value * unit + shift."""
 
     value: Value
     unit: Array
@@ -100,15 +100,25 @@ class _Affine:
         return scaled(self.value, np.ldexp(self.unit, fraction), np.ldexp(self.shift - offset, fraction), limit)
 
 
+def _normalized(start: Transform, q: Value, ports: Ports, scheme: Scheme) -> _Affine:
+    places = ports.places(start)
+    unit = np.ldexp(1 / start.normalizer.scale, -ports.all("fraction")[places])
+    n = _Affine(q[places], unit, start.normalizer.transform(ports.all("offset")[places]))
+    if start.bends is None:
+        return n
+    straight = input_reach(replace(start, bends=None), ports)
+    exponent = exponent_for(HEADROOM * max(straight.max(), input_reach(start, ports).max()))
+    fraction = BEND_BITS - 1 - exponent
+    value = bent(n.to(fraction, largest(BEND_BITS)), exponent, start.bends, straight, scheme.activation_bits)
+    return _Affine(value, np.full(len(start), 2.0**-fraction), np.zeros(len(start)))
+
+
 def _head(name: str, head: Head, q: Value, ports: Ports, scheme: Scheme) -> _Affine:
     if not len(head.inputs):
         fixed = head.outputs.normalizer.inverse(constant_outputs(head))[0]
         return _Affine(rows(np.zeros(len(fixed), dtype=int), q), np.zeros(len(fixed)), fixed)
-    places, normalizer = ports.places(head.inputs), head.inputs.normalizer
-    unit = np.ldexp(1 / normalizer.scale, -ports.all("fraction")[places])
-    given = _Affine(q[places], unit, normalizer.transform(ports.all("offset")[places]))
-    fraction = input_fraction(input_reach(head.inputs, ports), scheme)
-    n, members = given.to(fraction, largest(scheme.activation_bits)).named(f"{name}_inputs"), []
+    fraction, members = input_fraction(input_reach(head.inputs, ports), scheme), []
+    n = _normalized(head.inputs, q, ports, scheme).to(fraction, largest(scheme.activation_bits)).named(f"{name}_inputs")
     for k, stack in enumerate(head.stacks):
         h = argument("x", n.width, n.peak)
         out = _stack(stack, Fixed(h, fraction), scheme)
@@ -122,6 +132,7 @@ def _to_ports(t: _Affine, ending: Transform, ports: Ports) -> tuple[Array, Value
     places = ports.places(ending)
     fractions = ports.all("fraction")[places]
     q, signs = t.to(fractions, MOST, ports.all("offset")[places]), np.array([m == Sign() for m in ending.maps])
+    q = apply("maximum", q, floors) if (floors := ports.floors[places]).max() > -MOST else q
     if signs.any():
         one = 2 ** int(fractions[signs][0])
         q = where(constant(signs, "signs"), where(q < 0, -one, one), q)

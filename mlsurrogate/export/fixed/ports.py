@@ -58,8 +58,9 @@ def _mapped(m: Map, low: float, high: float) -> Array:
     """The transformed ends of a range, in rising order. One that lies outside the map's domain is infinite."""
     with np.errstate(all="ignore"):
         p = np.array([low, high], dtype=float)
-        ends = m.forward(p[::-1] if (m.accepts(p) & (m.slope(p) < 0)).any() else p)
-    return np.where(np.isnan(ends), [-np.inf, np.inf], ends)
+        p = p[::-1] if (m.accepts(p) & (m.slope(p) < 0)).any() else p
+        ends = m.forward(p)
+    return np.where(np.isinf(ends) | m.accepts(p), ends, [-np.inf, np.inf])
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +106,13 @@ class Ports:
     @cached_property
     def _places(self) -> dict[tuple[int, Map], int]:
         return {(port.column, port.map): i for i, port in enumerate(self.each)}
+
+    @cached_property
+    def floors(self) -> Array:
+        """The least code that means anything: under the map `square`, all below that of 0 stand for 0 too."""
+        with np.errstate(all="ignore"):
+            least = {m: m.forward(m.inverse(np.array([-np.inf]))) for m in {port.map for port in self.each}}
+        return np.array([port.code(least[port.map])[0] for port in self.each])
 
     def places(self, transform: Transform) -> Array:
         """The port of each of a transform's entries."""
