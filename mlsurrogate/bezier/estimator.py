@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import column_names, numbers, table
+from ..arguments.frames import matched, table
 from ..core import Normalizer
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_flag, check_number, warn
@@ -192,8 +192,8 @@ class BezierSimplex:
 
     def _rows(self, params: Any) -> tuple[Array, bool]:
         """The checked parameters (M, n), and whether they were a single row."""
-        fitted, names = self._built, column_names(params)
-        rows, count = numbers(params, "params", names and (fitted.names or names)), sum(fitted.basis.widths)
+        fitted = self._built
+        rows, count = matched(params, "params", fitted.names), sum(fitted.basis.widths)
         if rows.ndim not in (1, 2) or rows.shape[-1] != count:
             raise ValueError(f"params has shape {rows.shape}; give (rows, {count}), or ({count},) for one row")
         return on_simplex(rows.reshape(-1, count), fitted.basis.widths), rows.ndim == 1
