@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+import warnings
 from functools import partial
 
 from timing import race, show  # isort: skip
@@ -160,6 +161,7 @@ def forms():
     import pandas
     import polars
 
+    warnings.simplefilter("ignore", ms.OutOfSampleWarning)
     models = {
         "one tanh head": assemble([TANH]),
         "one squareplus head, logs": assemble(MIXED[:1]),
@@ -176,6 +178,8 @@ def forms():
         calls["one tanh head, pandas"] = partial(plain.predict, pandas.DataFrame(columns))
         calls["one tanh head, polars"] = partial(plain.predict, polars.DataFrame(columns))
         calls["one tanh head, flags"] = partial(plain.out_of_sample, x)
+        stray = np.vstack([x[1:], 2 * x.max(axis=0)])
+        calls["one tanh head, a row that warns"] = partial(plain.predict, stray[0] if count == 1 else stray)
         table[count] = race(calls, repeats=5)
     print(f"\n{'Microseconds a call, by rows':<36}" + "".join(f"{count:>10,}" for count in counts))
     for name in calls:

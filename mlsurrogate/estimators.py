@@ -252,12 +252,13 @@ class Regressor(Estimator):
         return cls(inputs=inputs, outputs=outputs, **settings)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R squared, averaged over the outputs."""
+        """R squared, averaged over the outputs. A true value that is NaN or infinite does not count."""
         got = self._built.predict(self.rows(X)[0])
         truth = columns_like(y, "y", self.model_.outputs.own_names).astype(float)
         if truth.shape != got.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {got.shape}")
-        weights = row_weights(sample_weight, len(got))
+        weights = _weights_of_known(sample_weight, known := np.isfinite(truth))
+        got, truth = np.where(known, [got, truth], 0.0)
         size = np.where(truth.any(axis=0), np.abs(truth).max(axis=0), 1.0)  # so that no square overflows
         centred = truth - np.average(truth, axis=0, weights=weights)
         missed, spread = (np.average((part / size) ** 2, axis=0, weights=weights) for part in (got - truth, centred))
@@ -315,12 +316,20 @@ class Classifier(Estimator):
         return self.classes_[p.argmax(axis=-1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of right classes."""
+        """The share of right classes, among the rows that have a true one."""
         p, truth = self._built.predict(self.rows(X)[0]), one_hot_like(y, self.classes_, strict=False)
         if len(truth) != len(p):
             raise ValueError(f"X has {len(p)} rows but y has {len(truth)}")
         right = (truth[np.arange(len(p)), p.argmax(axis=1)] == 1) & ~np.isnan(p[:, 0])
-        return float(np.average(right, weights=row_weights(sample_weight, len(p))))
+        return float(np.average(right, weights=_weights_of_known(sample_weight, ~np.isnan(truth[:, :1]))[:, 0]))
+
+
+def _weights_of_known(sample_weight: Any, known: Array) -> Array:
+    """The weight of each true value (n, m) in a score."""
+    weights = row_weights(sample_weight, len(known))[:, None] * known
+    if not (counted := weights.any(axis=0)).all():
+        raise ValueError(f"column {np.argmin(counted)} of y has no true value to score against; all are missing")
+    return weights
 
 
 for _estimator in (Regressor, Classifier):

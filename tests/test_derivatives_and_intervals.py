@@ -95,7 +95,7 @@ def test_jacobian_matches_central_differences(model):
 def test_jacobian_through_every_input_map(name):
     x = -X if name == "neg_log" else X * [1, -1, 1] if name == "abs_log" else X
     model = assembled([head([0], reads=[(0, name), (1, name), (2, "direct")])], 1, x=x)
-    assert_matches_central_differences(model.predict, model.jacobian(x), x)
+    assert_matches_central_differences(model.predict, model.with_jacobian(x)[1], x)
 
 
 def test_a_row_outside_a_domain_is_nan_alone_in_every_output():
@@ -106,7 +106,7 @@ def test_a_row_outside_a_domain_is_nan_alone_in_every_output():
         assert np.isfinite(np.delete(result, [3, 5], axis=0)).all()
 
 
-@pytest.mark.parametrize("call", [Model.jacobian, lambda model, x: model.interval(x, 0.9)])
+@pytest.mark.parametrize("call", [Model.with_jacobian, lambda model, x: model.interval(x, 0.9)])
 def test_policies_that_speak_do_so_here_too(call):
     with pytest.warns(ms.OutOfSampleWarning, match="'x0' is"):
         call(assembled([head([0])], 1, inputs_policy="warn"), 3 * X)
@@ -116,9 +116,9 @@ def test_policies_that_speak_do_so_here_too(call):
 
 def test_long_and_empty_batches():
     model, x = MODELS["field"], np.tile(X, (60, 1))
-    assert_allclose(model.jacobian(x)[-40:], model.jacobian(X), rtol=1e-9, atol=1e-12)
+    assert_allclose(model.with_jacobian(x)[1][-40:], model.with_jacobian(X)[1], rtol=1e-9, atol=1e-12)
     assert_allclose(np.array(model.interval(x, 0.9))[:, -40:], model.interval(X, 0.9), rtol=1e-9)
-    assert model.jacobian(X[:0]).shape == (0, 6, 3)
+    assert model.with_jacobian(X[:0])[1].shape == (0, 6, 3)
     assert model.interval(X[:0], 0.9)[0].shape == (0, 6)
 
 
@@ -157,6 +157,13 @@ def test_a_field_s_interval_adds_the_doubt_of_its_coefficients():
     variance = np.hstack([h.doubt(h.inputs.forward(X)) * 0.3**2 for h in coefficients]) @ model.field.basis[:, 2] ** 2
     low, high = model.interval(X, 0.9)
     assert_allclose((high - low)[:, 3], 2 * 1.8 * np.sqrt(0.01 + variance) * model.field.outputs.normalizer.scale[2])
+
+
+def test_an_output_of_a_field_takes_its_sign_from_its_own_head():
+    model = MODELS["field"]
+    signs = assembled([sign_head(0)], 1).predict(X)[:, 0]
+    assert set(signs) == {-1, 1}
+    assert_allclose(model.predict(X)[:, 4], signs * replace(model, heads=model.heads[:-1]).predict(X)[:, 4])
 
 
 def test_clipped_outputs_clip_their_intervals():

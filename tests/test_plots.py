@@ -11,6 +11,7 @@ from sklearn import metrics
 
 import mlsurrogate as ms
 from mlsurrogate import plots
+from mlsurrogate.model import Stack
 
 matplotlib.use("Agg")
 
@@ -130,7 +131,7 @@ def test_the_network_shows_a_repeated_input_once_with_its_own_bend(model, ax):
     net, count = head.stacks[0].network, len(head.inputs)
     weights, masks = net.matrices(), net.matrices(net.mask)
     weights[0], masks[0] = (np.pad(first, ((0, 0), (count, 0))) for first in (weights[0], masks[0]))
-    stack = replace(head.stacks[0], network=net.from_matrices(net.layers, weights, masks))
+    stack = Stack.measured(net.from_matrices(net.layers, weights, masks), np.zeros((1, 2 * count)))
     inputs = head.inputs.joined([head.inputs] * 2).bent(np.arange(2 * count) == count)
     twice.model_ = replace(model.model_, heads=(replace(head, inputs=inputs, stacks=(stack,)),))
     plots.network(twice, ax=ax)

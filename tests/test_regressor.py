@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
-from toys import NEW, X, Y, error, small, truth, two_outputs
+from toys import NEW, X, Y, error, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
 from mlsurrogate.core import MAPS
@@ -87,7 +87,6 @@ def test_score_is_r_squared():
     model = small(2, layers=[2]).fit(X, two_outputs(X))
     assert model.score(NEW, y) == pytest.approx(r2_score(y, model.predict(NEW)))
     assert model.score(NEW, y, weight) == pytest.approx(r2_score(y, model.predict(NEW), sample_weight=weight))
-    assert np.isnan(model.score(NEW, np.where(y > 1.5, np.nan, y)))
     with pytest.raises(ValueError, match=r"y has shape \(200, 1\)"):
         model.score(NEW, y[:, 0])
 
@@ -175,3 +174,27 @@ def test_a_frame_gives_the_same_numbers_however_it_is_read_and_never_a_date():
             with pytest.raises(ValueError, match="column 'b' of x holds datetime"):
                 model.predict(frame(dated))
     assert model.predict(pd.Series({"run": "r", "c": 0.5, "b": 0.4, "a": 0.3})) == model.predict([0.3, 0.4, 0.5])
+
+
+def test_a_table_that_names_its_columns_as_arrow_does_goes_by_name():
+    class Arrow:
+        column_names, columns = ("c", "a", "b"), tuple(NEW.T[[2, 0, 1]])
+
+        def __getitem__(self, name):
+            return self.columns[self.column_names.index(name)]
+
+    model = small(inputs=["a", "b", "c"]).fit(X, Y)
+    assert_array_equal(model.predict(Arrow()), model.predict(NEW))
+
+
+def test_a_score_passes_over_missing_true_values():
+    y, labels = two_outputs(NEW), side(NEW).astype(float)
+    model, classifier = small(2).fit(X, two_outputs(X)), small_classifier().fit(X, side(X).astype(float))
+    got = model.predict(NEW)
+    expected = (r2_score(y[50:, 0], got[50:, 0]) + r2_score(y[:, 1], got[:, 1])) / 2
+    y[:50, 0] = labels[:50] = np.nan
+    assert model.score(NEW, y) == pytest.approx(expected, rel=1e-12)
+    assert classifier.score(NEW, labels) == pytest.approx(np.mean(classifier.predict(NEW[50:]) == labels[50:]))
+    assert np.isnan(small(out_of_sample="nan").fit(X, Y).score(2 * NEW, truth(NEW)))  # but not over missing answers
+    with pytest.raises(ValueError, match="column 0 of y has no true value"):
+        model.score(NEW[:50], y[:50])

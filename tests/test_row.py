@@ -87,6 +87,7 @@ FORMS = {
     "sign after magnitude": model(head(0, ending=AbsLog()), head(1), head(0, hidden=(3,), ending=Sign())),
     "sign before magnitude": model(head(1, hidden=(3,), ending=Sign()), head(0), head(1, ending=AbsLog())),
     "field": field(),
+    "field with a sign": replace(field(), heads=(head(1, hidden=(3,), ending=Sign()), *field().heads)),
     "classes": model(head([0, 1, 2], activation="silu", stacks=2), classes=np.arange(3)),
 }
 
@@ -102,7 +103,7 @@ def assert_quick_paths_agree(built, x):
     for count in (2, 3, 9, 37, 100, len(x), 9):
         assert_allclose(built.predict(x[:count]), expected[:count], **close)
     assert built._batch(x[:5]) is not None
-    for p, y, of_block in zip(x[:4], expected, built.jacobian(x[:20])):
+    for p, y, of_block in zip(x[:4], expected, built.with_jacobian(x[:20])[1]):
         assert_allclose(built.row(p), y, **close)
         value, slopes = built.row.with_jacobian(p)
         assert_allclose(value, y, **close)
@@ -179,6 +180,16 @@ def test_a_bend_does_not_hide_a_value_outside_the_domain_of_its_map():
     built, x = model(bent(0, [0.5, 0, 0]), policy="ignore"), np.array([[0.0, 0.5, 0.5], [0.5, 0.5, 0.5]])
     for result in (built.predict(x), built.plainly(x), *built.with_jacobian(x), *built.interval(x, 0.9)):
         assert np.isnan(result[0]).all() and np.isfinite(result[1]).all()
+
+
+def test_a_stack_s_doubt_needs_only_the_entries_that_it_reads():
+    both = bent(0, [0.3, 0, -0.1], [-1.0, 0.5, 0])
+    stack, n = both.stacks[1], both.inputs.forward(X)
+    direction = np.random.default_rng(0).normal(size=stack.network.mask.size) * stack.network.mask
+    values, rates = replace(stack, directions=direction[None]).draws(n)
+    moved = stack.network.with_weights(stack.network.weights + 1e-7 * direction)
+    assert_allclose(values, stack.network(n), atol=1e-12)
+    assert_allclose(rates[..., 0], (moved(n) - values) / 1e-7, atol=1e-3)
 
 
 def test_one_odd_row_in_a_block_meets_its_policy():

@@ -11,7 +11,7 @@ from ..core.choices import check_number
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
 from ..inspection import Comparison
-from ..model.report import LISTED, Tabular, listing
+from ..model.tabular import LISTED, Tabular, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)

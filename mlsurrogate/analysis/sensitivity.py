@@ -18,7 +18,7 @@ from ..core.choices import check_number
 from ..core.normalizers import is_constant
 from ..inspection import built, ignoring
 from ..model import Model
-from ..model.report import LISTED, Tabular
+from ..model.tabular import LISTED, Tabular
 from .sampling import Distributions, halton, is_fixed, physical, spreads
 
 REPEATS = 16

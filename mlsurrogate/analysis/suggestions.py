@@ -43,6 +43,7 @@ def suggest_samples(
     """
     own = ignoring(built(model), "warn", "clip", "nan", "raise")
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
+    check_number("seed", seed, 0, whole=True)
     inputs, (x, y, lacking) = spreads(own.inputs, distributions), _runs(own, model.rows(x)[0], y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)

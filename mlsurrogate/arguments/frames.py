@@ -1,4 +1,4 @@
-"""Users' arrays and tables as numbers: arrays, lists, pandas and polars frames, dicts, records and named tuples."""
+"""Users' arrays and tables as numbers: arrays, lists, pandas, polars and Arrow tables, dicts and records."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..model.report import listing
+from ..model.tabular import listing
 
 SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker than picking its columns
 
@@ -19,7 +19,8 @@ def column_names(data: Any) -> tuple[str, ...] | None:
         return getattr(data, "_fields", None)
     if hasattr(type(data), "toarray"):
         return None
-    names: Any = data.columns if hasattr(data, "columns") else data.keys() if hasattr(data, "keys") else ()
+    label = "column_names" if hasattr(type(data), "column_names") else "columns"  # Arrow's `columns` are the values
+    names: Any = getattr(data, label) if hasattr(data, label) else data.keys() if hasattr(data, "keys") else ()
     names = names.tolist() if hasattr(names, "tolist") else names  # a pandas index is slow to iterate over
     if not len(names) or not all(isinstance(name, str) for name in names):
         return None
@@ -89,7 +90,7 @@ def _converts_at_once(data: Any, whole: bool) -> bool:
     if hasattr(type(data), "iloc"):  # pandas
         return whole or data.size <= SMALL_TABLE
     # polars would turn a date beside a number into a number, in a unit that nobody chose.
-    return whole and hasattr(type(data), "with_columns") and all(dtype.is_numeric() for dtype in data.dtypes)
+    return whole and hasattr(type(data), "to_series") and all(dtype.is_numeric() for dtype in data.dtypes)
 
 
 def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:

@@ -1,6 +1,6 @@
 """What a model is made of: heads of one or more stacks, and perhaps a field basis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ..core import Network, Tape, Transform, inlet
 from ..core.arrays import Array, blocks
 
 COVERAGES = np.linspace(0, 1, 201)
+FEW_VALUES = 1000  # of inputs, for which leaving out those that a stack does not read is not worth it
 GRADIENT_VALUES = 2**17  # the rows' own gradients come in blocks of this size, which stay in the cache
 
 
@@ -29,11 +30,25 @@ class Stack:
         none = np.empty((0, network.weights.size))
         return cls(network, none if directions is None else directions, np.max(peaks, axis=0))
 
+    @property
+    def reads(self) -> Array:
+        """Which of the head's entries it has a link from. With bends, each stack has entries of its own."""
+        return np.count_nonzero(self.network.matrices(self.network.mask)[0][:, :-1], axis=0) > 0
+
+    def reading(self, entries: Array) -> "Stack":
+        """The same stack on just the entries in this mask, which must hold all that it `reads`."""
+        old, kept = self.network, np.ones(self.network.weights.size, dtype=bool)
+        old.matrices(kept)[0][:, :-1] = entries
+        layers = (replace(old.layers[0], inputs=int(entries.sum())), *old.layers[1:])
+        return Stack(Network(layers, old.weights[kept], old.mask[kept]), self.directions[:, kept], self.peaks)
+
     def draws(self, x: Array) -> tuple[Array, Array]:
         """The outputs (n, k) at normalized rows x, and how they move (n, k, draws) along each of `directions`."""
         network, draws = self.network, len(self.directions)
         if not draws:
             return network(x), np.empty((len(x), network.outputs, 0))
+        if x.size > FEW_VALUES and not (reads := self.reads).all():
+            return self.reading(reads).draws(x[:, reads])
         tape, weights, size = Tape(network.layers), network.matrices(), network.weights.size
         values, rates = np.empty((network.outputs, len(x))), np.empty((network.outputs, len(x), draws))
         for rows in blocks(len(x), max(GRADIENT_VALUES // size, 32)):

@@ -6,7 +6,7 @@ A row passes these steps, here and in every export:
    row is NaN.
 2. Each head fills its slots. With m outputs, slot j < m is output j, and slot m + i is the field's coefficient i.
    Two heads that share a slot multiply: one gives the magnitude and the other the sign.
-3. The field, if there is one, fills its outputs from the coefficients.
+3. The field, if there is one, fills its outputs from the coefficients. A head on one of those gives its sign.
 4. A classifier's outputs pass through softmax.
 5. Each output's policy acts.
 
@@ -56,7 +56,8 @@ class Structure:
         signs_last = np.argsort([isinstance(m, Sign) for m in self.tail.maps], kind="stable")
         slots, places = np.unique(self.tail.columns[signs_last], return_index=True)
         first, is_output = signs_last[places], slots < len(self.outputs)
-        return first[is_output], np.setdiff1d(np.arange(len(self.tail)), first), first[~is_output]
+        fills = first[is_output & ~np.isin(slots, [] if self.field is None else self.field.outputs.columns)]
+        return fills, np.setdiff1d(np.arange(len(self.tail)), [*fills, *first[~is_output]]), first[~is_output]
 
     def serves_field(self, head: Head) -> bool:
         return bool(head.outputs.columns[0] >= len(self.outputs))

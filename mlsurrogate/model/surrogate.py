@@ -1,5 +1,6 @@
 """The built surrogate's answers under its policies, each by the quickest path that serves the rows."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Flags(NamedTuple):
     rows: Array  # (n,)
 
 
+@dataclass(frozen=True, eq=False)
 class Model(Structure):
     """Its methods take checked rows (n, d) in physical units, and may run in several threads."""
 
@@ -91,10 +93,6 @@ class Model(Structure):
             jacobian[rows].swapaxes(1, 2)[p != given] = 0
             jacobian[rows][np.isnan(y[rows])] = np.nan
         return _with_warning(y, complaint), jacobian
-
-    def jacobian(self, x: Array) -> Array:
-        """The derivatives (n, m, d) of `predict`."""
-        return self.with_jacobian(x)[1]
 
     def interval(self, x: Array, coverage: float) -> tuple[Array, Array]:
         """The low and high ends (n, m). They are NaN where the prediction is, and an output's `clip` clips them."""

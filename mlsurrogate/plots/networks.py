@@ -13,6 +13,7 @@ from ..core.arrays import Array
 from ..core.choices import check_number
 from ..core.maps import Direct
 from ..inspection import built, position
+from ..model import Stack
 from .canvas import axes, plain
 
 COLOURS = {"positive weight": "tab:blue", "negative weight": "tab:red"}
@@ -30,7 +31,7 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     served = [told.serves for told in own.report.heads]
     chosen = own.heads[i := position("head", head, served)]
     check_number("member", member, 0, len(chosen.stacks) - 1, whole=True)
-    (net, inputs), ax = _own_inputs(chosen.stacks[member].network, chosen.inputs), axes(ax)
+    (net, inputs), ax = _own_inputs(chosen.stacks[member], chosen.inputs), axes(ax)
     widths = [net.inputs, *(layer.units for layer in net.layers)]
     # Narrow layers spread out less than wide ones, so that the shape shows, yet enough to tell their units apart.
     heights = [((n - 1) / 2 - np.arange(n)) / np.sqrt(max(n, 1) * max(widths)) for n in widths]
@@ -52,14 +53,11 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     return ax
 
 
-def _own_inputs(net: Network, inputs: Transform) -> tuple[Network, Transform]:
-    """A head may list a column once for each of its networks. Leave out the repeats that this one does not read."""
-    weights, masks = net.matrices(), net.matrices(net.mask)
-    kept = np.count_nonzero(masks[0][:, :-1], axis=0) > 0
-    columns, first = np.unique(inputs.columns, return_index=True)
+def _own_inputs(stack: Stack, inputs: Transform) -> tuple[Network, Transform]:
+    """A head may list a column once for each of its stacks. Leave out the repeats that this one does not read."""
+    kept, (columns, first) = stack.reads, np.unique(inputs.columns, return_index=True)
     kept[first[~np.isin(columns, inputs.columns[kept])]] = True
-    weights[0], masks[0] = (matrix[:, np.append(kept, True)] for matrix in (weights[0], masks[0]))
-    return Network.from_matrices(net.layers, weights, masks), inputs.select(np.flatnonzero(kept))
+    return stack.reading(kept).network, inputs.select(np.flatnonzero(kept))
 
 
 def _draw_links(ax: Axes, net: Network, heights: list[Array]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -49,11 +49,9 @@ def _on_worker(task: Callable[[], Any]) -> Any:
 def in_turn(lane: Lane[State]) -> Iterator[State]:
     """A lane's states. Its tasks run in this process, when the next state is asked for."""
     results = None
-    with suppress(StopIteration):
-        while True:
-            state, tasks = lane.send(results)
-            yield state
-            results = [task() for task in tasks]
+    while step := _next_step(lane, results):
+        yield step[0]
+        results = [task() for task in step[1]]
 
 
 def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator[State]]:
@@ -65,8 +63,8 @@ def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator
 
     def advance(lane: Lane[State], results: list[Any] | None) -> None:
         running.pop(lane, None)
-        with suppress(StopIteration):
-            state, tasks = lane.send(results)
+        if step := _next_step(lane, results):
+            state, tasks = step
             reached[lane].append(state)
             # The longest first, so that none is left to run alone.
             futures = {task: submit(task) for task in sorted(tasks, key=lambda task: -task.work)}
@@ -85,3 +83,10 @@ def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator
     for lane in lanes:
         advance(lane, None)
     return [states(lane) for lane in lanes]
+
+
+def _next_step(lane: Lane[State], results: list[Any] | None) -> tuple[State, list[Task]] | None:
+    try:
+        return lane.send(results)
+    except StopIteration:
+        return None
