@@ -22,7 +22,7 @@ from emlearn.net import Wrapper
 
 import mlsurrogate as ms
 from mlsurrogate.export import to_c, to_onnx, to_python
-from mlsurrogate.model.report import aligned
+from mlsurrogate.model.tabular import aligned
 
 EMLEARN_NAMES = {"tanh": "tanh", "relu": "relu", "sigmoid": "logistic", "linear": "identity"}
 DESIGNS = [

@@ -74,7 +74,8 @@ def everything():
     heads, count = [], len(names)
     for j, name in enumerate(names):
         read, maptypes = [j, (j + 1) % count, j], [name, names[(j + 1) % count], "direct"]
-        networks = [Network.random(3, [6, ["pa", "pm"][j % 2], 5, 1], kinds[j % len(kinds)], j)]
+        hidden = ["tanh" if (kind := kinds[j % len(kinds)]) == "exp" else kind, kind, "linear"]
+        networks = [Network.random(3, [6, ["pa", "pm"][j % 2], 5, 1], hidden, j)]
         networks += [pruned(Network.random(3, [7, 1], [kinds[-j % len(kinds)], "tanh"], j), 0.4, j)] * (j % 3 == 0)
         heads.append(head(x, read, maptypes, networks, transform([j], [name], 0.1 * (name != "sign"), 0.7)))
     sign = transform([names.index("abs_log")], ["sign"], 0, 1)
@@ -94,7 +95,9 @@ def field():
         for k, slots in enumerate([[13, 14], [1], [12]])
         for ending in [transform(slots, ["direct"] * len(slots), 0.2, 0.5 + k)]
     ]
-    ending = transform(served, ["log"] * 9 + ["direct", "asinh"], rng.normal(size=11), rng.uniform(0.1, 0.4, 11))
+    heads.append(head(x, [0], ["direct"], [Network.random(1, [1], rng=1)], transform([3], ["sign"], 0, 1)))
+    maptypes = ["log", "log", "abs_log", *["log"] * 6, "direct", "asinh"]
+    ending = transform(served, maptypes, rng.normal(size=11), rng.uniform(0.1, 0.4, 11))
     return estimator(x, heads, 12, Field(rng.normal(size=(3, 11)) / 3, ending, calibration(11))), x
 
 
@@ -113,6 +116,21 @@ def bent():
     return estimator(x, heads, 2), x
 
 
+def cliff():
+    """Exponents up to 30 whose difference changes sign, into two units, one with a zero weight; and one that stops."""
+    x = np.random.default_rng(4).uniform(-1, 1, (200, 2))
+    network = Network.random(2, [5, 3, 2, 1], ["squareplus", "exp", "asinh", "linear"], 1)
+    _, exponents, differences, _ = network.matrices()
+    exponents *= 4
+    exponents[1:, -1], differences[...] = [12, 2], [[1.5, -5e-6, 0.3, 0.002], [0, -1, 1e3, -4]]
+    steep = Network.random(1, [1, 1], ["exp", "asinh"]).with_weights(np.array([40.0, 30, -1e-9, 0]))
+    heads = [
+        head(x, [0, 1], ["direct"] * 2, [network], transform([0], ["direct"], 0, 1)),
+        head(x, [1], ["direct"], [steep], transform([1], ["asinh"], 0, 0.1)),
+    ]
+    return estimator(x, heads, 2), x
+
+
 def classifier():
     x = np.random.default_rng(2).normal(size=(200, 4))
     networks = [Network.random(4, [8, 4], "relu", seed) for seed in range(2)]
@@ -127,7 +145,7 @@ def plain(x, layers=(8, 1), shift=0.0, scale=1.0, maptype="direct", network=None
     return estimator(x, heads, network.outputs, flat=network.outputs == 1)
 
 
-MODELS = {"everything": everything, "field": field, "classifier": classifier, "bent": bent}
+MODELS = {"everything": everything, "field": field, "classifier": classifier, "bent": bent, "cliff": cliff}
 
 
 def strays(x, finite=False):

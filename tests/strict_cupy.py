@@ -152,9 +152,9 @@ def _operators(name, function):
     setattr(ndarray, f"__i{name}__", lambda a, b: function(a, b, a))
 
 
-_UFUNCS = """abs absolute add copysign cos cosh divide equal exp expm1 greater greater_equal heaviside hypot isfinite
-    isnan less less_equal log log1p logaddexp maximum minimum multiply negative not_equal power reciprocal sign sin
-    sqrt square subtract tanh"""
+_UFUNCS = """abs absolute add arcsinh copysign cos cosh divide equal exp expm1 greater greater_equal heaviside hypot
+    isfinite isnan less less_equal log log1p logaddexp maximum minimum multiply negative not_equal power reciprocal sign
+    sin sqrt square subtract tanh"""
 globals().update({name: _ufunc(name) for name in _UFUNCS.split()})
 for _name in ("sum", "mean", "max", "min", "all", "any"):
     setattr(ndarray, _name, _reduction(_name))

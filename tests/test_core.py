@@ -26,6 +26,7 @@ KNOWN_MAPS = {
     "offset_log": ((2.0,), lambda p: math.log10(p + 2), [-1.5, 0.5, 1e9], [-2.0, -3.0]),
     "logit": ((), lambda p: math.log(p / (1 - p)), [1e-30, 0.3, 0.99], [0.0, 1.0, -0.1, 2.0]),
     "ninth_root": ((), lambda p: math.copysign(abs(p) ** (1 / 9), p), [-512.0, 1e-9, 3.0], []),
+    "square": ((), lambda p: p**2, [1e-30, 0.5, 1e30], [-1e-9]),
     "sign": ((), lambda p: math.copysign(1, p), [-512.0, 1e-9], [0.0]),
     "asinh": ((0.01,), lambda p: math.asinh(100 * p), [-1e9, 1e-9, 3.0], []),
 }
@@ -78,6 +79,8 @@ KNOWN_ACTIVATIONS = {
     "silu": lambda z: z / (1 + np.exp(-z)),
     "squareplus": lambda z: (z + np.sqrt(z * z + 4)) / 2 - 1,
     "sin": np.sin,
+    "exp": lambda z: math.e**z,
+    "asinh": lambda z: np.sign(z) * np.log(np.abs(z) + np.sqrt(z * z + 1)),
 }
 
 
@@ -195,6 +198,7 @@ STACKS = [([4, 3, 2], [name] * 3) for name in ACTIVATIONS] + [([8, "pa", 4, "pm"
 def test_all_derivatives_match_finite_differences(layers, activation):
     rng, network = np.random.default_rng(3), Network.random(3, layers, activation, initializer="uniform")
     x, seed, direction = rng.normal(size=(6, 3)), rng.normal(size=(2, 6)), rng.normal(size=network.weights.size)
+    network = network.with_weights(network.weights / (2 if "exp" in activation else 1))  # or differences lose digits
     by_weight = central(lambda weights: network.with_weights(weights)(x).T, network.weights)  # (weights, outputs, rows)
     tape, gradient = core.Tape(network.layers), np.empty(network.weights.size)
     tape.forward(network.matrices(), core.inlet(x))

@@ -140,6 +140,28 @@ def test_intervals_hold_the_prediction_and_nest(model):
     assert np.nanmean(higher - lower) > np.nanmean(high - low) > 0
 
 
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_the_interval_of_one_row_is_that_in_a_batch(model):
+    alone = np.concatenate([model.interval(row[None], 0.8) for row in X[:8]], axis=1)
+    assert_allclose(alone, model.interval(X[:8], 0.8), rtol=1e-10)
+
+
+def test_stacks_of_unequal_shapes_share_the_quick_path_of_a_row():
+    bare = head([4], hidden=(5,), seed=3)
+    bare = replace(bare, stacks=tuple(replace(s, directions=s.directions[:0]) for s in bare.stacks))
+    heads = [
+        head([0, 3], hidden=(7,)),
+        head([1], reads=[(2, "log"), (0, "log")], hidden=(9,)),
+        head([2], hidden=()),
+        bare,
+    ]
+    model = assembled(heads, 5)
+    doubt = np.hstack([h.doubt(h.inputs.forward(X[:1])) for h in heads])
+    low, high = model.interval(X[:1], 0.9)
+    assert max(len(bundle.fills) for bundle in model._intervals.quick.bundles) > 1
+    assert_allclose((high - low)[:, model.tail.columns], 3.6 * np.sqrt(0.01 + doubt) * model.tail.normalizer.scale)
+
+
 @pytest.mark.parametrize("name", SMOOTH)
 def test_an_interval_is_symmetric_under_its_map_and_stays_in_the_domain(name):
     only, m = head([0], name), MAPS[name]()
@@ -149,6 +171,17 @@ def test_an_interval_is_symmetric_under_its_map_and_stays_in_the_domain(name):
         assert_allclose(np.abs(m.forward(end) - m.forward(model.predict(X))), reach, rtol=1e-9)
     ends = np.array(assembled([replace(only, calibration=calibration(1, 1e4))], 1).interval(X, 0.9))
     assert m.accepts(ends).all() and np.isfinite(ends).all()
+
+
+def test_an_interval_stays_narrow_where_two_large_exponentials_cancel():
+    """y = exp(20 + a) - exp(20 - a), and the first exponent is in doubt by 0.001."""
+    network = Network.random(1, [2, 1], ["exp", "asinh"]).with_weights(np.array([1.0, 20, -1, 20, 1, -1, 0]))
+    stack, ending = Stack(network, 1e-3 * np.eye(1, 7, 1), np.empty(0)), Transform.identity(np.array([0]))
+    only = Head(ending, (stack,), replace(ending, maps=(MAPS["asinh"](1.0),)), calibration(1, 1e-9))
+    a = np.array([[0], [1e-9], [-1e-6], [1e-4], [1e-3], [-0.1], [1]])
+    model = assembled([only], 1, a)
+    widths = np.abs(model.interval(a, 0.5) - model.predict(a)) / (1e-3 * np.exp(20 + a))
+    assert_allclose(widths, 1, rtol=1e-4)
 
 
 def test_a_field_s_interval_adds_the_doubt_of_its_coefficients():

@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +31,7 @@ CASES = [
     ("field", ["clip", "ignore"]),
     ("classifier", ["ignore"]),
     ("bent", ["ignore"]),
+    ("cliff", ["ignore"]),
 ]
 cases = pytest.mark.parametrize("name, policies", CASES, ids=lambda case: "".join(case))
 UNIT = np.random.default_rng(0).random((100, 2))
@@ -101,6 +103,15 @@ def test_float32_is_close_and_reports_what_it_loses(name, tmp_path):
         assert_allclose(got, y, rtol=2e-4, atol=1e-5)
         assert 0.2 < export.loss.mean.sum() / np.abs(got - y).mean(axis=0).sum() < 5
         assert "worst" in repr(export)
+
+
+def test_a_bend_does_not_hide_the_logarithm_of_zero(tmp_path):
+    model, x = under(made("bent")[0], ["ignore"]), np.array([[0.0, 2, 1], [2, 2, 1]])
+    first, second = model.model_.heads
+    first = replace(first, inputs=first.inputs.bent(np.full(6, 0.3)))
+    model.model_ = replace(model.model_, heads=(first, second))
+    got = run_c(to_c(model, tmp_path / "pump"), "pump_predict", x, 2)[0]
+    assert np.isnan(got).tolist() == np.isnan(model.predict(x)).tolist() == [[True, True], [False, False]]
 
 
 def test_a_built_model_runs_where_there_is_only_numpy(tmp_path):

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
-from mlsurrogate.core import ACTIVATIONS, MAPS, Map, Network
+from mlsurrogate.core import ACTIVATIONS, Network
 from mlsurrogate.export import to_c, to_onnx
-from mlsurrogate.export.fixed import correction
+from mlsurrogate.export.fixed import correction, exponentials
 from mlsurrogate.export.fixed.curves import bent, table
+from mlsurrogate.export.fixed.formats import Scheme
 from mlsurrogate.export.graph import Function, argument
 from mlsurrogate.training.base import Samples
 
@@ -68,6 +69,7 @@ def assert_c_equals_emulation(quantized, x, folder):
         ("field", ["ignore", "clip"], 4, "layer"),
         ("classifier", ["ignore"], 13, "weight"),
         ("bent", ["ignore"], 10, "neuron"),
+        ("cliff", ["ignore"], 16, "neuron"),
     ],
 )
 def test_integer_c_equals_the_emulation_bit_for_bit(name, policies, bits, granularity, tmp_path):
@@ -92,24 +94,8 @@ def test_wide_integers_follow_the_float_model_with_its_policies_and_flags(name, 
     assert_array_equal(got.inputs[x != 0], wanted.inputs[x != 0])  # under abs_log, 0 has no code, and is flagged
 
 
-class Root(Map):
-    """A map whose inverse levels off at 0."""
-
-    name = "root"
-
-    def forward(self, p):
-        return p * p
-
-    def inverse(self, t):
-        return np.sqrt(np.maximum(t, 0.0))
-
-    def slope(self, p):
-        return 2 * p
-
-
-def test_an_output_that_levels_off_at_the_end_of_its_range_is_inside(monkeypatch):
-    monkeypatch.setitem(MAPS, "root", Root)
-    model = plain(UNIT, maptype="root")
+def test_an_output_that_levels_off_at_the_end_of_its_range_is_inside():
+    model = plain(UNIT, maptype="square")
     zero = model.predict(UNIT) == 0
     assert zero.any() and not ms.quantize(model, 16).out_of_sample(UNIT).outputs[zero].any()
 
@@ -149,7 +135,7 @@ def test_sums_at_their_worst_saturate_and_never_wrap(bits, granularity, tmp_path
     assert_c_equals_emulation(quantized, np.vstack([x, growing, -growing]), tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - {"linear"}))
+@pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - {"linear", "exp"}))
 @pytest.mark.parametrize("bits, exponent", [(8, 2), (16, 6), (16, -3), (24, 4), (28, 1)])
 def test_a_table_is_right_to_a_few_last_bits(name, bits, exponent):
     curve = table(name, ACTIVATIONS[name], exponent, bits + 3, bits)
@@ -168,6 +154,34 @@ def test_a_bend_is_right_to_its_last_bit_and_rises_until_it_saturates(bits, bend
     wanted = np.column_stack([np.expm1(b * n[:, 0]) / b if b else n[:, 0] for b in bends])
     assert np.abs(got - wanted)[inside].max() < 32 / 2 ** (bits - 1)
     assert np.diff(got, axis=0).min() > -1e-6
+
+
+@pytest.mark.parametrize("bits", [4, 12, 20, 28])
+def test_the_asinh_of_exponentials_is_right_to_a_few_last_bits_however_far_they_lie_apart(bits):
+    scheme, rng = Scheme(8, "neuron", bits), np.random.default_rng(0)
+    fraction, matrix = exponentials.fraction_of_exponents(scheme), np.array([[1.5, -5e-6, 0.01], [0, 0, 0], [0, 1, -9]])
+    z, given = np.rint(rng.uniform(-30, 30, (3000, 2)) * 2**fraction), argument("z", 2, 2 ** (fraction + 5))
+    out = exponentials.asinh_of_sums(given, matrix, 2e13, scheme)
+    got, terms = Function("cliff", given, {"y": out.value}).run(z)[0], np.exp(z / 2**fraction)
+    sums, sizes = (terms @ w[:, :-1].T + w[:, -1] for w in (matrix, np.abs(matrix)))
+    magnified = np.maximum(sizes / np.hypot(sums, 1), 1)  # where the terms cancel, so do their digits
+    assert (np.abs(got - np.arcsinh(sums) * 2.0**out.fraction) < 4 * magnified).all()
+    assert not got[:, 1].any()
+
+
+@pytest.mark.parametrize("activation", ["exp", "asinh"])
+def test_a_layer_of_exp_or_asinh_alone_keeps_its_digits(activation):
+    network = Network.random(2, [6, 1], activation)
+    network.matrices()[0][0, -1] = -30
+    model = plain(UNIT, network=network)
+    assert lost(ms.quantize(model, 16, activation_bits=20, correct=False), model) < 3e-4
+
+
+def test_the_correction_leaves_the_weights_of_exponentials_unrounded():
+    model, x = made("cliff")
+    corrected, rounded = (ms.quantize(model, 8, x=x, correct=correct) for correct in (True, False))
+    assert corrected.report_.loss.error[0] < rounded.report_.loss.error[0] / 3
+    assert rounded.model_.heads[0].stacks[0].network.matrices()[2][0, 1] == -5e-6
 
 
 def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():

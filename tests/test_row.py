@@ -59,14 +59,22 @@ def bent(slot, *bends, **more):
     return replace(plain, inputs=plain.inputs.bent(np.ravel(bends)), stacks=tuple(stacks))
 
 
+def raised(low):
+    return replace(low, outputs=replace(low.outputs, normalizer=Normalizer(np.full(1, 3.0), np.full(1, 0.2))))
+
+
 FORMS = {
     "bends": model(bent(0, [0.3, -2.0, 1e-12])),
     "bends of each stack": model(bent(0, [0.3, 0, -0.1], [0, 0, 0], [-1.0, 0.5, 0]), head(1), bent(2, [0, 0.01, 0])),
     "bent planes": model(bent(0, [0.3, -0.5, 0], hidden=()), bent(np.arange(1, 9), [0, 0.5, 0], hidden=())),
     "activations by layer": model(head(0, hidden=(4, 4, 4), activation=["squareplus", "sin", "squareplus", "linear"])),
+    "cliff": model(
+        head(0, hidden=(4, 2, 1), activation=["tanh", "exp", "asinh", "linear"], ending=Asinh(0.1)), head(1)
+    ),
     **{name: model(head(0, activation=name)) for name in ACTIVATIONS},
     **{f"ending in {name}": model(head([0, 1], activation=["tanh", "silu", name])) for name in ACTIVATIONS},
-    **{f"{name} output": model(head(1, ending=kind()), head(0)) for name, kind in MAPS.items()},
+    **{f"{name} output": model(head(1, ending=kind()), head(0)) for name, kind in MAPS.items() if name != "square"},
+    "square output": model(raised(head(0, ending=MAPS["square"]()))),
     "plane": model(head(0, hidden=())),
     "constant": model(head(0, hidden=(), maps=(), columns=())),
     "constant beside a network": model(head(0, hidden=(), maps=(), columns=()), head(1)),
@@ -115,6 +123,12 @@ def assert_quick_paths_agree(built, x):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_model(form, either_tanh):
     assert_quick_paths_agree(FORMS[form], INSIDE)
+
+
+def test_an_exponential_may_saturate_the_layer_after_it(either_tanh):
+    steep = head(0, activation=["exp", "tanh", "linear"])
+    steep.stacks[0].network.matrices()[0][...] *= 40
+    assert_allclose(model(steep).predict(INSIDE), model(steep).plainly(INSIDE), atol=1e-12)
 
 
 @pytest.mark.parametrize("name", MAPS)

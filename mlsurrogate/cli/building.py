@@ -10,7 +10,7 @@ import numpy as np
 from ..core import Column
 from ..core.arrays import Array
 from ..core.choices import check_choice, warn
-from ..model.report import listing
+from ..model.tabular import listing
 from ..storage import config
 from ..storage.tables import Table
 from .words import SETTINGS, option, word

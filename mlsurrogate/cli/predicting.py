@@ -7,7 +7,7 @@ import numpy as np
 
 from ..bezier import BezierSimplex
 from ..core.arrays import Array
-from ..model.report import listing
+from ..model.tabular import listing
 from ..storage import config
 from ..storage.tables import Table
 

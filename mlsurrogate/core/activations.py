@@ -155,6 +155,32 @@ class Sine(Activation):
             xp.cos(z, slope)
 
 
+class Exp(Activation):
+    """exp(z), for a response that spans decades. It is constant beyond z = 80, so that float32 can hold it."""
+
+    name, bounds = "exp", (0.0, np.inf)
+    top: ClassVar[float] = 80.0
+
+    def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
+        xp = namespace(z)
+        xp.minimum(z, self.top, out=out)
+        xp.exp(out, out)
+        if slope is not None:
+            xp.multiply(out, z < self.top, slope)
+
+
+class Arcsinh(Activation):
+    """asinh(z), which brings decades of either sign back to a common size."""
+
+    name = "asinh"
+
+    def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
+        xp = namespace(z)
+        xp.arcsinh(z, out)
+        if slope is not None:
+            xp.divide(1.0, xp.hypot(z, 1.0), slope)
+
+
 ACTIVATIONS: dict[str, Activation] = {
-    kind.name: kind() for kind in (Linear, Sigmoid, Tanh, ReLU, LeakyReLU, SiLU, Squareplus, Sine)
+    kind.name: kind() for kind in (Linear, Sigmoid, Tanh, ReLU, LeakyReLU, SiLU, Squareplus, Sine, Exp, Arcsinh)
 }

@@ -167,6 +167,24 @@ class NinthRoot(Map):
         return 1 / (9 * self.forward(p) ** 8)
 
 
+class Square(Map):
+    """t = p^2, for a magnitude. A distance or an amplitude has a crease where it nears zero, and its square has none."""
+
+    name, domain = "square", "zero or more"
+
+    def accepts(self, p: Any) -> Any:
+        return p >= 0
+
+    def forward(self, p: Any) -> Any:
+        return p * p
+
+    def inverse(self, t: Any) -> Any:
+        return np.sqrt(np.maximum(t, 0.0))
+
+    def slope(self, p: Any) -> Any:
+        return 2 * p
+
+
 class Sign(Map):
     """t = the sign of p, which 0 does not have. The inverse snaps to exactly -1 or +1."""
 
@@ -208,7 +226,7 @@ class Asinh(Map):
 
 
 MAPS: dict[str, type[Map]] = {
-    kind.name: kind for kind in (Direct, Log, NegLog, AbsLog, OffsetLog, Logit, NinthRoot, Sign, Asinh)
+    kind.name: kind for kind in (Direct, Log, NegLog, AbsLog, OffsetLog, Logit, NinthRoot, Square, Sign, Asinh)
 }
 
 

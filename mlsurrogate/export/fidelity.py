@@ -10,7 +10,7 @@ from ..core.arrays import Array, rms
 from ..core.maps import AbsLog, Direct, Sign
 from ..core.normalizers import is_constant
 from ..model import Model
-from ..model.report import LISTED, aligned
+from ..model.tabular import LISTED, aligned
 from .graph import Function
 
 PROBES = 2000

@@ -82,13 +82,15 @@ def by_map(maps: tuple[Map, ...], value: Value, direction: str) -> Value:
     return value if set(maps) == {Direct()} else gather(parts)
 
 
-def _normalized(transform: Transform, p: Value) -> Value:
+def _normalized(transform: Transform, p: Value) -> tuple[Value, Value]:
+    """The networks' inputs, and whether they are finite, also before a bend could level an infinity off."""
     t, normalizer = by_map(transform.maps, p[transform.columns], "forward"), transform.normalizer
-    n = (t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")
+    n = ((t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")).named("normalized")
     if transform.bends is None:
-        return n.named("normalized")
+        return n, apply("isfinite", n)
     bends = np.where(np.abs(transform.bends) < LEAST_BEND, 0.0, transform.bends)
-    return bend(n.named("normalized"), bends).named("bent")  # type: ignore[attr-defined]
+    bent = bend(n, bends).named("bent")  # type: ignore[attr-defined]
+    return bent, apply("isfinite", n) & apply("isfinite", bent)
 
 
 def _physical(transform: Transform, n: Value) -> Value:
@@ -117,13 +119,13 @@ def _head(name: str, head: Head, p: Value, formulas: Mapping[str, Formula]) -> V
         return rows(head.outputs.inverse(constant_outputs(head))[0], p)
 
     def body(x: Value) -> Value:
-        n = _normalized(head.inputs, x)
+        n, finite = _normalized(head.inputs, x)
         members = [
             function(f"{name}_stack{k}", n, partial(_stack, stack.network, formulas), str(stack.network))(n)
             for k, stack in enumerate(head.stacks)
         ]
         y = _physical(head.outputs, reduce(Value.__add__, members) / len(members))
-        return where(apply("isfinite", n).across("all"), y, np.nan)
+        return where(finite.across("all"), y, np.nan)
 
     return function(name, p, body, "Physical inputs to physical values: maps, scaling, the stacks' mean, and back")(p)
 

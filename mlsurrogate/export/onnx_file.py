@@ -28,6 +28,7 @@ OPERATORS = {
     "negative": "Neg",
     "absolute": "Abs",
     "maximum": "Max",
+    "minimum": "Min",
     "greater": "Greater",
     "less_equal": "LessOrEqual",
     "greater_equal": "GreaterOrEqual",

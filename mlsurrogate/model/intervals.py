@@ -1,53 +1,109 @@
 """Prediction intervals. They are symmetric in each head's normalized units, and their ends are mapped back."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
-from ..core.maps import Logit, Sign
-from .parts import Head
+from ..core.maps import Asinh, Logit, Sign
+from .parts import Head, find_cliffs
+from .quick import RowDoubts
 from .structure import Structure
 
 
-def bracket(model: Structure, p: Array, coverage: float) -> Array:
-    """The low and the high ends (2, n, m) at inputs p, with no policy on either side."""
-    first, factors, _ = model.wiring
-    parts = [  # the field has a calibration of its own, so its coefficients need no ends
-        np.zeros((2, len(p), len(head.outputs))) if model.serves_field(head) else _head_ends(head, p, coverage)
-        for head in model.heads
-    ]
-    values, ends = np.concatenate(parts, axis=2), np.empty((2, len(p), len(model.outputs)))
-    ends[..., model.tail.columns[first]] = values[..., first]
-    if (field := model.field) is not None:
-        centre, doubt = model.field_moments(p)
-        half_width = field.calibration.half_width(doubt, coverage)
-        ends[..., field.outputs.columns] = _mapped_back(field.outputs, centre, half_width)
-    if factors.size:
-        signed = model.tail.columns[factors]
-        products = ends[:, None, :, signed] * values[..., factors]
-        ends[..., signed] = products.min(axis=(0, 1)), products.max(axis=(0, 1))
-    return ends
+class Intervals:
+    """Works on all entries of a model's `tail` at once, so that further heads cost a row no further calls."""
+
+    def __init__(self, model: Structure) -> None:
+        heads = model.heads
+        self.model, self.quick = model, RowDoubts(heads) if RowDoubts.suits(heads) else None
+        self.widths = [len(head.outputs) for head in heads]
+        self.stacks = np.repeat([len(head.stacks) for head in heads], self.widths)  # of each entry
+        own = np.split(np.arange(len(model.tail)), np.cumsum(self.widths))
+        self.order = np.argsort(np.concatenate([e for head, e in zip(heads, own) for _ in head.stacks]), kind="stable")
+        self.starts = np.cumsum(self.stacks) - self.stacks
+        self.floors = np.concatenate([np.broadcast_to(h.calibration.floor, len(h.outputs)) for h in heads]) ** 2
+        self.two_valued, self.on_cliffs = (
+            np.flatnonzero(np.repeat([test(head) for head in heads], self.widths)) for test in (_two_valued, _has_cliff)
+        )
+        self.parts = model.tail.select(self.two_valued), model.tail.select(self.on_cliffs)
+        self.squared_basis = None if model.field is None else model.field.basis**2
+        self.quantiles = lru_cache(8)(lambda c: np.repeat([h.calibration.quantile(c) for h in heads], self.widths))
+
+    def __call__(self, p: Array, coverage: float) -> Array:
+        """The low and the high ends (2, n, m) at inputs p, with no policy on either side."""
+        model, (first, factors, coefficients), tail = self.model, self.model.wiring, self.model.tail
+        values, centre, doubt = self._moments(p)
+        found, ends = self._tail_ends(values, centre, doubt, coverage), np.empty((2, len(p), len(model.outputs)))
+        ends[..., tail.columns[first]] = found[..., first]
+        if (field := model.field) is not None:  # which has a calibration of its own
+            doubt = (doubt * tail.normalizer.scale**2)[:, coefficients] @ self.squared_basis
+            centre = tail.inverse(centre)[:, coefficients] @ field.basis
+            half_width = field.calibration.half_width(doubt, coverage)
+            ends[..., field.outputs.columns] = _mapped_back(field.outputs, centre, half_width)
+        if factors.size:
+            signed = tail.columns[factors]
+            products = ends[:, None, :, signed] * found[..., factors]
+            ends[..., signed] = products.min(axis=(0, 1)), products.max(axis=(0, 1))
+        return ends
+
+    def _moments(self, p: Array) -> tuple[Array, Array, Array]:
+        """The stacks' normalized outputs, entry by entry; and of each entry, their mean and `Head.doubt`."""
+        if self.quick and len(p) == 1:
+            each = self.quick(p)
+        else:
+            read = ((head, head.inputs.forward(p)) for head in self.model.heads)
+            each = np.concatenate([stack.moments(n) for head, n in read for stack in head.stacks], axis=2)
+        values, within = each[..., self.order]
+        centre = np.add.reduceat(values, self.starts, axis=1) / self.stacks
+        squares = within + (values - centre.repeat(self.stacks, axis=1)) ** 2
+        return values, centre, np.add.reduceat(squares, self.starts, axis=1) / self.stacks
+
+    def _tail_ends(self, values: Array, centre: Array, doubt: Array, coverage: float) -> Array:
+        half_width = self.quantiles(coverage) * np.sqrt(self.floors + doubt)
+        ends = _mapped_back(self.model.tail, centre, half_width)
+        if (own := self.two_valued).size:
+            ends[..., own] = _either_value(self.parts[0], centre[:, own], coverage)
+        if (own := self.on_cliffs).size:
+            extremes = [reduce.reduceat(values, self.starts, axis=1)[:, own] for reduce in (np.minimum, np.maximum)]
+            ends[..., own] = _across_cliffs(self.parts[1], centre[:, own], half_width[:, own], extremes)
+        return ends
 
 
-def _head_ends(head: Head, p: Array, coverage: float) -> Array:
-    centre, doubt = head.moments(head.inputs.forward(p))
-    if isinstance(head.outputs.maps[0], Sign | Logit) and not head.calibration.floor.any():
-        return _two_valued(head.outputs, centre, coverage)
-    return _mapped_back(head.outputs, centre, head.calibration.half_width(doubt, coverage))
+def _two_valued(head: Head) -> bool:
+    return isinstance(head.outputs.maps[0], Sign | Logit) and not head.calibration.floor.any()
 
 
-def _two_valued(transform: Transform, centre: Array, coverage: float) -> Array:
-    """For a head that gives the log-odds of two values: reach to each that is likelier than a tail of the interval."""
+def _has_cliff(head: Head) -> bool:
+    signed = all(isinstance(m, Asinh) for m in head.outputs.maps)
+    return signed and any(find_cliffs(stack.network) for stack in head.stacks)
+
+
+def _either_value(transform: Transform, centre: Array, coverage: float) -> Array:
+    """For entries that give the log-odds of two values: reach to each that is likelier than a tail of the interval."""
     odds, value = transform.normalizer.inverse(centre), transform.inverse(centre)
-    limit, lowest = np.log((1 + coverage) / (1 - coverage)), -1.0 if isinstance(transform.maps[0], Sign) else 0.0
+    limit, lowest = np.log((1 + coverage) / (1 - coverage)), [-float(isinstance(m, Sign)) for m in transform.maps]
     return np.array([np.where(odds < limit, lowest, value), np.where(odds > -limit, 1.0, value)])
 
 
+def _across_cliffs(transform: Transform, centre: Array, half_width: Array, extremes: list[Array]) -> Array:
+    """Ends that are symmetric in physical units, by the slope at whichever stack's output makes them widest.
+
+    On a cliff, a slight doubt in physical units is an enormous one under asinh, whose inverse would magnify it again.
+    """
+    reach = half_width / np.minimum(*(np.abs(transform.slope(transform.inverse(n))) for n in extremes))
+    value = transform.inverse(centre)
+    return np.array([value - reach, value + reach])
+
+
 def _mapped_back(transform: Transform, centre: Array, half_width: Array) -> Array:
-    one, other = transform.inverse(centre - half_width), transform.inverse(centre + half_width)
+    both = transform.inverse(np.concatenate([centre - half_width, centre + half_width]))
+    one, other = both[: len(centre)], both[len(centre) :]
     ends = np.array([np.minimum(one, other), np.maximum(one, other)])  # an inverse may fall, as that of neg_log does
     for m, entries in transform.by_map.items():
         # Rounding can put an end on the very edge of the domain, such as 1 under logit.
         p = ends[..., entries]
-        ends[..., entries] = np.where(m.accepts(p) & np.isfinite(p), p, np.nextafter(p, m.inverse(0.0)))
+        if not (inside := m.accepts(p) & np.isfinite(p)).all():
+            ends[..., entries] = np.where(inside, p, np.nextafter(p, m.inverse(0.0)))
     return ends

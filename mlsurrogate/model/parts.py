@@ -1,15 +1,23 @@
 """What a model is made of: heads of one or more stacks, and perhaps a field basis."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from ..core import Network, Tape, Transform, inlet
+from ..core import Dense, Network, Tape, Transform, inlet
+from ..core.activations import Exp
 from ..core.arrays import Array, blocks
 
 COVERAGES = np.linspace(0, 1, 201)
 FEW_VALUES = 1000  # of inputs, for which leaving out those that a stack does not read is not worth it
 GRADIENT_VALUES = 2**17  # the rows' own gradients come in blocks of this size, which stay in the cache
+
+
+def find_cliffs(network: Network) -> list[int]:
+    """The layers that take the asinh of a sum of exponentials. They are all but a step where that sum changes sign."""
+    names = [layer.activation if isinstance(layer, Dense) else "" for layer in network.layers]
+    return [i for i, pair in enumerate(pairwise(names), 1) if pair == ("exp", "asinh")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +26,7 @@ class Stack:
 
     network: Network
     directions: Array  # (k, weights): draws from the uncertainty of the weights; k may be 0
-    peaks: Array  # the largest |z| on the training rows of each unit of each dense layer, for fixed-point formats
+    peaks: Array  # for fixed-point formats: each dense unit's largest |z| on the training rows, or its largest exp(z)
 
     @classmethod
     def measured(cls, network: Network, x: Array, directions: Array | None = None) -> "Stack":
@@ -26,7 +34,9 @@ class Stack:
         tape, weights, peaks = Tape(network.layers), network.matrices(), []
         for rows in blocks(len(x), 256):
             tape.forward(weights, inlet(x[rows]), slopes=False)
-            peaks.append(np.concatenate([np.abs(z).max(axis=1) for w, z in zip(weights, tape.sums) if len(w)]))
+            layers = zip(tape.activations, tape.sums, tape.outputs)
+            sizes = [np.abs(a if isinstance(f, Exp) else z).max(axis=1) for f, z, a in layers if f]
+            peaks.append(np.concatenate(sizes))
         none = np.empty((0, network.weights.size))
         return cls(network, none if directions is None else directions, np.max(peaks, axis=0))
 
@@ -58,6 +68,11 @@ class Stack:
                 np.matmul(tape.jacobian(slice(None), np.empty((size, tape.rows))).T, self.directions.T, rates[k, rows])
         return values.T, rates.swapaxes(0, 1)
 
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        """The outputs (n, k) at normalized rows x, and the mean square of their `draws`."""
+        values, rates = self.draws(x)
+        return values, np.einsum("ijk,ijk->ij", rates, rates) / (rates.shape[2] or 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -66,8 +81,11 @@ class Calibration:
     floor: Array  # per output, normalized: the error that remains where the model has no doubt
     quantiles: Array  # at COVERAGES, of |error| / sqrt(floor^2 + v) on unseen rows
 
+    def quantile(self, coverage: float) -> float:
+        return float(np.interp(coverage, COVERAGES, self.quantiles))
+
     def half_width(self, doubt: Array, coverage: float) -> Array:
-        return np.interp(coverage, COVERAGES, self.quantiles) * np.sqrt(self.floor**2 + doubt)
+        return self.quantile(coverage) * np.sqrt(self.floor**2 + doubt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +112,10 @@ class Head:
         ways = [rate / (count * rate.shape[2] or 1) ** 0.5 for rate in rates]
         return mean, np.concatenate([*ways, *((value - mean)[..., None] / count**0.5 for value in values)], axis=2)
 
-    def moments(self, x: Array) -> tuple[Array, Array]:
-        """The normalized outputs (n, k) at normalized rows x, and `doubt`, from one pass."""
-        mean, ways = self.deviations(x)
-        return mean, np.einsum("ijk,ijk->ij", ways, ways)
-
     def doubt(self, x: Array) -> Array:
         """The variance (n, k) of the normalized outputs at normalized rows x: within the stacks, and between them."""
-        return self.moments(x)[1]
+        values, within = zip(*(stack.moments(x) for stack in self.stacks))
+        return np.mean(within, axis=0) + np.var(values, axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..core.arrays import Array
 from .tabular import LISTED, Tabular, listing
-from .tabular import aligned as aligned
 
 
 @dataclass(frozen=True)

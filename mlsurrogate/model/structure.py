@@ -88,14 +88,11 @@ class Structure:
             y[:, self.tail.columns[factors]] *= values[:, factors]
         return y if self.classes is None else softmax(y)
 
-    def field_moments(self, p: Array) -> tuple[Array, Array]:
-        """The normalized field (n, outputs served), and the variance that its coefficients' doubt puts on it."""
-        basis = np.empty((0, 0)) if self.field is None else self.field.basis
-        values, variance = np.zeros((2, len(p), len(basis)))
-        for head in filter(self.serves_field, self.heads):
-            (mean, doubt), own = head.moments(head.inputs.forward(p)), head.outputs.columns - len(self.outputs)
-            values[:, own], variance[:, own] = head.outputs.inverse(mean), doubt * head.outputs.normalizer.scale**2
-        return values @ basis, variance @ basis**2
-
     def field_doubt(self, p: Array) -> Array:
-        return self.field_moments(p)[1]
+        """The variance (n, outputs served) that the doubt of its coefficients puts on the normalized field."""
+        basis = np.empty((0, 0)) if self.field is None else self.field.basis
+        variance = np.zeros((len(p), len(basis)))
+        for head in filter(self.serves_field, self.heads):
+            doubt = head.doubt(head.inputs.forward(p))
+            variance[:, head.outputs.columns - len(self.outputs)] = doubt * head.outputs.normalizer.scale**2
+        return variance @ basis**2

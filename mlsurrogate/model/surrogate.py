@@ -10,7 +10,7 @@ from ..core import OutOfSampleWarning
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
 from .derivatives import differentiate
-from .intervals import bracket
+from .intervals import Intervals
 from .quick import BatchEvaluator, Circuit, RowEvaluator, safe_limits
 from .structure import Structure
 
@@ -39,6 +39,10 @@ class Model(Structure):
     @cached_property
     def _batch(self) -> BatchEvaluator | None:
         return BatchEvaluator(Circuit(self)) if Circuit.suits(self) else None
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        return Intervals(self)
 
     @cached_property
     def _safe(self) -> tuple[Array, Array]:
@@ -100,7 +104,7 @@ class Model(Structure):
         ends = np.empty((2, *y.shape))
         for rows in self.row_blocks(len(x)):
             with np.errstate(all="ignore"):
-                found = bracket(self, self.inputs.limit(np.asarray(x[rows], dtype=float)), coverage)
+                found = self._intervals(self.inputs.limit(np.asarray(x[rows], dtype=float)), coverage)
             found = found.clip(*self.outputs.clips)
             # So that rounding cannot leave the prediction outside an interval of no width.
             ends[:, rows] = np.minimum(found[0], y[rows]), np.maximum(found[1], y[rows])

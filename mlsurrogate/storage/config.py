@@ -14,7 +14,7 @@ from ..core import Column, Normalizer, natural_scale
 from ..core.arrays import Array
 from ..core.choices import check_choice, warn
 from ..core.columns import LOCKED, NORMALIZATION_MODES
-from ..model.report import listing
+from ..model.tabular import listing
 from .folder import PathLike, read_toml, replace_file, toml_text
 from .tables import Table
 

@@ -22,6 +22,7 @@ import numpy as np
 from ...core import Dense, Network, Tape, inlet
 from ...core.arrays import Array
 from ...model import Head, Stack
+from ...model.parts import find_cliffs
 from ...training import LevenbergMarquardt
 from ...training.base import Progress, Samples
 from ...training.gauss_newton import Curvature, Linearization
@@ -41,11 +42,13 @@ T = TypeVar("T")
 
 
 def _grid(network: Network, scheme: Scheme) -> tuple[Array, Array]:
-    """For each entry of the weights: the coarsest format, and whether it is a bias."""
+    """For each entry of the weights: the coarsest format, and whether it stays as wide as a bias."""
     coarsest, is_bias = np.zeros(network.weights.size, dtype=int), np.zeros(network.weights.size, dtype=bool)
     for matrix, own, marks in zip(network.matrices(), network.matrices(coarsest), network.matrices(is_bias)):
         if len(matrix):
             own[...], marks[:, -1] = scheme.coarsest(matrix[:, :-1]), True
+    for i in find_cliffs(network):
+        network.matrices(is_bias)[i][...] = True
     return coarsest, is_bias
 
 
@@ -202,7 +205,7 @@ def _by_layer(network: Network, n: Array, scheme: Scheme) -> Network:
     """For a large network: keep each layer's sums close. Its units share one small matrix, that of its inputs."""
     result, tape = _rounded(network, scheme), Tape(network.layers)
     for i, (layer, exact, mask) in enumerate(zip(network.layers, network.matrices(), network.matrices(network.mask))):
-        if isinstance(layer, Dense) and layer.inputs <= WIDEST_LAYER:
+        if isinstance(layer, Dense) and layer.inputs <= WIDEST_LAYER and i not in find_cliffs(network):
             tape.forward(result.matrices(), inlet(n), slopes=False)
             matrix, coarsest = tape.inputs[i] @ tape.inputs[i].T, scheme.coarsest(exact[:, :-1]).T
             order = np.r_[layer.inputs, np.argsort(matrix.diagonal()[:-1], kind="stable")]

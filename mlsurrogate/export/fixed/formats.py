@@ -11,6 +11,7 @@ from ..graph import Value, clip, constant
 
 BITS, MOST_ACTIVATION_BITS = range(4, 33), 28
 GRANULARITIES = ("layer", "neuron", "weight")
+GUARD = 3  # a sum keeps this many bits more than an activation, since its range is wider
 SPREAD = 7  # a weight's own format is at most this many bits finer than its neuron's, so it is stored in three bits
 
 
@@ -29,6 +30,14 @@ def exponent_for(size: float) -> int:
 
 
 @dataclass(frozen=True)
+class Fixed:
+    """Integers that stand for value / 2^fraction."""
+
+    value: Value
+    fraction: int
+
+
+@dataclass(frozen=True)
 class Scheme:
     """How wide the numbers are, and which weights share a format."""
 
@@ -41,6 +50,11 @@ class Scheme:
         for name, most in (("bits", BITS[-1]), ("activation_bits", MOST_ACTIVATION_BITS)):
             check_number(name, getattr(self, name), BITS[0], most, whole=True)
             object.__setattr__(self, name, int(getattr(self, name)))
+
+    @property
+    def wide(self) -> int:
+        """The width of a sum."""
+        return self.activation_bits + GUARD
 
     def coarsest(self, weights: Array) -> Array:
         """For a matrix (units, inputs): the fraction bits (units, 1) with which each unit's largest weight fits."""

@@ -52,30 +52,32 @@ def levelled(model: Model) -> Model:
 def extra_bits(model: Model) -> int:
     """Up to four bits that activations need for their range alone, where they have no bound and grow large."""
     exponents = [
-        exponent
+        sum_exponent(peak)
         for head in model.heads
         for stack in head.stacks
-        for layer, exponent in zip(_dense_layers(stack)[:-1], sum_exponents(stack))
-        if not _bounded(layer)
+        for layer, peak in zip(stack.network.layers[:-1], sum_peaks(stack))
+        if isinstance(layer, Dense) and not _bounded(layer)
     ]
     return int(np.clip(max(exponents, default=0) - USUAL_EXPONENTS[1] - 1, 0, 4))
-
-
-def _dense_layers(stack: Stack) -> list[Dense]:
-    return [layer for layer in stack.network.layers if isinstance(layer, Dense)]
 
 
 def _bounded(layer: Dense) -> bool:
     return bool(np.isfinite(ACTIVATIONS[layer.activation].bounds).all())
 
 
-def sum_exponents(stack: Stack) -> list[int]:
-    """How far the sums of each dense layer reach. Layers with the same bounded activation agree, to share a table."""
-    layers = _dense_layers(stack)
-    names = np.repeat([layer.activation for layer in layers], [layer.units for layer in layers])
-    own = np.split(stack.peaks, np.cumsum([layer.units for layer in layers]))
-    peaks = (stack.peaks[names == layer.activation] if _bounded(layer) else p for layer, p in zip(layers, own))
-    return [exponent_for(HEADROOM * part.max()) for part in peaks]
+def sum_peaks(stack: Stack) -> list[float]:
+    """How far the sums of each layer reach. Layers with the same bounded activation agree, to share a table."""
+    layers = stack.network.layers
+    dense = [(i, layer) for i, layer in enumerate(layers) if isinstance(layer, Dense)]
+    units, peaks = [layer.units for _, layer in dense], [0.0] * len(layers)
+    names = np.repeat([layer.activation for _, layer in dense], units)
+    for (i, layer), own in zip(dense, np.split(stack.peaks, np.cumsum(units))):
+        peaks[i] = float((stack.peaks[names == layer.activation] if _bounded(layer) else own).max())
+    return peaks
+
+
+def sum_exponent(peak: float) -> int:
+    return exponent_for(HEADROOM * peak)
 
 
 def input_fraction(reach: Array, scheme: Scheme) -> int:

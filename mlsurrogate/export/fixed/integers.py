@@ -5,27 +5,19 @@ from functools import reduce
 
 import numpy as np
 
-from ...core import ACTIVATIONS, Dense, Pool, Transform
+from ...core import ACTIVATIONS, Pool, Transform
+from ...core.activations import Exp
 from ...core.arrays import Array
 from ...core.maps import Sign
 from ...model import Head, Model, Stack
+from ...model.parts import find_cliffs
 from ..floats import constant_outputs
 from ..graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
+from . import exponentials
 from .curves import BEND_BITS, bent, table
-from .formats import Scheme, exponent_for, fraction_for, largest, scaled, shifted
-from .headroom import HEADROOM, input_fraction, input_reach, sum_exponents
+from .formats import Fixed, Scheme, exponent_for, fraction_for, largest, scaled, shifted
+from .headroom import HEADROOM, input_fraction, input_reach, sum_exponent, sum_peaks
 from .ports import MOST, Ports
-
-GUARD = 3  # a sum keeps this many bits more than an activation, since its range is wider
-LOGIT_EXPONENT = 3  # a class whose logit lies 2 * 2^3 below the best has no probability to speak of
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """Integers that stand for value / 2^fraction."""
-
-    value: Value
-    fraction: int
 
 
 def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> Fixed:
@@ -54,20 +46,33 @@ def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> 
 
 
 def _stack(stack: Stack, h: Fixed, scheme: Scheme) -> Fixed:
-    network, exponents, wide = stack.network, sum_exponents(stack), scheme.activation_bits + GUARD
-    for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices()), 1):
-        if isinstance(layer, Dense):
-            exponent = exponents.pop(0)
-            if layer.activation == "linear":
-                h = _sums(h, matrix, scheme, exponent, wide if i == len(network.layers) else scheme.activation_bits)
-            else:
-                curve = table(layer.activation, ACTIVATIONS[layer.activation], exponent, wide, scheme.activation_bits)
-                h = Fixed(curve.function(_sums(h, matrix, scheme, curve.exponent, wide).value, "each"), curve.fraction)
-        elif isinstance(layer, Pool):
+    network, peaks, cliffs = stack.network, sum_peaks(stack), find_cliffs(stack.network)
+    for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices())):
+        if isinstance(layer, Pool):
             first, second = h.value[0::2], h.value[1::2]
             h = replace(h, value=apply("maximum", first, second) if layer.kind == "max" else shifted(first + second, 1))
-        h.value.named(f"a{i}")
+        elif i in cliffs:
+            h = exponentials.asinh_of_sums(h.value, matrix, peaks[i], scheme)
+        elif layer.activation == "exp":
+            h = _exponents(h, matrix, scheme)
+            h = h if i + 1 in cliffs else exponentials.exp(h.value, peaks[i], scheme)
+        elif layer.activation == "linear":
+            bits = scheme.wide if i + 1 == len(network.layers) else scheme.activation_bits
+            h = _sums(h, matrix, scheme, sum_exponent(peaks[i]), bits)
+        else:
+            name, bits = layer.activation, scheme.activation_bits
+            curve = table(name, ACTIVATIONS[name], sum_exponent(peaks[i]), scheme.wide, bits)
+            z = _sums(h, matrix, scheme, curve.exponent, scheme.wide)
+            h = Fixed(curve.function(z.value, "each"), curve.fraction)
+        h.value.named(f"a{i + 1}")
     return h
+
+
+def _exponents(h: Fixed, matrix: Array, scheme: Scheme) -> Fixed:
+    """The sums of a layer of exponentials, whose range does not depend on the data."""
+    exponent, fraction = exponent_for(Exp.top), exponentials.fraction_of_exponents(scheme)
+    z = _sums(h, matrix, scheme, exponent, fraction + 1 + exponent)
+    return replace(z, value=apply("minimum", z.value, round(Exp.top * 2**fraction)))
 
 
 def emulate(stack: Stack, n: Array, scheme: Scheme) -> Array:
@@ -152,21 +157,15 @@ def _values(model: Model, heads: list[_Affine], ports: Ports, scheme: Scheme) ->
         fraction = bits - 1 - exponent_for(max(t.reach.max() for _, t in coefficients))
         c = gather([(slots, t.to(fraction, largest(bits))) for slots, t in coefficients]).named("coefficients")
         exponent = exponent_for(np.sum([np.abs(basis[:, slots]) @ t.reach for slots, t in coefficients], 0).max())
-        n = _sums(Fixed(c, fraction), np.column_stack([basis, np.zeros(len(basis))]), scheme, exponent, bits + GUARD)
+        n = _sums(Fixed(c, fraction), np.column_stack([basis, np.zeros(len(basis))]), scheme, exponent, scheme.wide)
         parts.append(_to_ports(_Affine.of(n, model.field.outputs), model.field.outputs, ports))
     return gather(parts)
 
 
-def _falling(z: Array) -> Array:
-    return np.exp(z - 2.0**LOGIT_EXPONENT)
-
-
 def _probabilities(model: Model, heads: list[_Affine], ports: Ports, scheme: Scheme) -> Value:
-    bits, one = scheme.activation_bits + GUARD, ports.each[0].fraction
-    curve, top = table("exp", _falling, LOGIT_EXPONENT, bits, scheme.activation_bits), largest(bits)
-    parts = [(head.outputs.columns, t.to(bits - 1 - LOGIT_EXPONENT, 2**60)) for head, t in zip(model.heads, heads)]
-    logits = gather(parts).named("logits")
-    weights = apply("maximum", curve.function(clip(logits - logits.across("max") + top, -top, top), "each"), 0)
+    fraction, one = exponentials.fraction_of_exponents(scheme), ports.each[0].fraction
+    logits = gather([(head.outputs.columns, t.to(fraction, 2**60)) for head, t in zip(model.heads, heads)])
+    weights = exponentials.relative(logits.named("logits"), logits.across("max"), scheme).value
     return clip((weights << one) // weights.across("sum"), 0, 2**one)
 
 

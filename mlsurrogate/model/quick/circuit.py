@@ -71,11 +71,12 @@ class Circuit:
 
     @staticmethod
     def suits(model: Structure) -> bool:
-        """Whether the model is small, and dense throughout."""
+        """Whether the model is small and dense throughout, and no exponential outgrows the next kernel."""
         networks = [stack.network for head in model.heads for stack in head.stacks]
         last = [network.layers[-1] for network in networks]
         return (
             all(isinstance(layer, Dense) for network in networks for layer in network.layers)
+            and all(_tamed(network) for network in networks)
             and sum(network.weights.size for network in networks) <= MOST_WEIGHTS
             and sum(layer.inputs if _widens(layer) else layer.units for layer in last) <= MOST_TAPS
         )
@@ -130,6 +131,11 @@ def _by_kind(maps: Sequence[Map]) -> list[tuple[Map, Array | slice]]:
         adjacent = entries[-1] - entries[0] < len(entries)
         joined.append((kind(*parameters), slice(entries[0], entries[-1] + 1) if adjacent else np.array(entries)))
     return joined
+
+
+def _tamed(network: Network) -> bool:
+    names = [layer.activation for layer in network.layers if isinstance(layer, Dense)]
+    return "exp" not in names or set(names[names.index("exp") :]) <= {"exp", "asinh", "linear"}
 
 
 def _widens(last: object) -> bool:

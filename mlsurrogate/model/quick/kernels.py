@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import ACTIVATIONS, arrays
+from ...core.activations import Exp
 from ...core.arrays import Array
 
 Step = Callable[[], object]  # one call, bound to its buffers
 
 ZERO, ONE, THREE, NINE = (np.array(value) for value in (0.0, 1.0, 3.0, 9.0))  # quicker operands than Python's floats
+TOP = np.array(Exp.top)
 SPARES = 3
 LEVELS = 1024  # of the table of tanh, to a unit of z
 SATURATED = 20  # beyond this, tanh is 1 to the last bit
@@ -46,6 +48,8 @@ def kernel(activation: str, values: int, slopes: bool) -> Kernel:
         "squareplus": Kernel(_squareplus, rate=0.5, lift=-1.0),
         "sin": Kernel(_sin),
         "relu": Kernel(_relu),
+        "exp": Kernel(_exp),
+        "asinh": Kernel(_asinh),
         "expm1": Kernel(_expm1),  # which bends inputs
     }
     return kernels.get(activation) or Kernel(partial(_as_in_training, activation))
@@ -94,6 +98,22 @@ def _relu(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[St
     yield partial(np.maximum, z, ZERO, out=z)
     if slope is not None:
         yield partial(np.sign, z, slope)
+
+
+def _exp(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[Step]:
+    if slope is not None:
+        yield partial(np.less, z, TOP, slope)
+    yield partial(np.minimum, z, TOP, out=z)
+    yield partial(np.exp, z, z)
+    if slope is not None:
+        yield partial(np.multiply, slope, z, slope)
+
+
+def _asinh(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[Step]:
+    if slope is not None:
+        yield partial(np.hypot, z, ONE, slope)
+        yield partial(np.reciprocal, slope, slope)
+    yield partial(np.arcsinh, z, z)
 
 
 def _expm1(z: Array, spares: Sequence[Array], slope: Array | None) -> Iterator[Step]:
