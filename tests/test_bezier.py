@@ -1,6 +1,7 @@
 import itertools
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -138,6 +139,18 @@ def test_cross_validation_finds_the_degree_in_any_unit(unit):
     assert BezierSimplex().fit(T, unit * T.prod(axis=1)).degree_ == 3
     assert BezierSimplex().fit(T, unit * T[:, 0]).degree_ == 1
     assert_allclose(BezierSimplex(1, solver="trainer").fit(T, unit * T[:, 0]).predict(NEW), unit * NEW[:, 0], rtol=1e-7)
+
+
+@pytest.mark.parametrize("penalties", [{}, {"ridge": 1e-3, "smoothness_weight": 1e-4}])
+@pytest.mark.parametrize("flat", [False, True], ids=["spread", "on a face"])
+def test_cross_validation_reports_the_errors_of_fits_without_each_fold(penalties, flat):
+    warnings.simplefilter("ignore", UndeterminedWarning)
+    t = simplex_random(2, 60) @ np.eye(3)[:2] if flat else simplex_random(3, 60)
+    y, folds = np.sin(5 * t[:, 0]), np.argsort(np.random.default_rng(0).permutation(60)) % 5
+    for degree, error in BezierSimplex(**penalties).fit(t, y).degree_errors_.items():
+        fits = [BezierSimplex(degree, **penalties).fit(t[folds != k], y[folds != k]) for k in range(5)]
+        missed = np.concatenate([fit.predict(t[folds == k]) - y[folds == k] for k, fit in enumerate(fits)])
+        assert np.sqrt(error) == pytest.approx(np.sqrt(np.mean(missed**2)), rel=1e-6, abs=1e-12)
 
 
 def test_cross_validation_does_not_follow_noise():

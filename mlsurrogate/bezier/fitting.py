@@ -10,9 +10,12 @@ import numpy as np
 from ..core import Dense, Network
 from ..core.arrays import Array, blocks, rms
 from ..training import LevenbergMarquardt, Samples, Trainer
+from ..training.cholesky import Cholesky
 from .basis import MOST_POINTS, Basis, lattice_size
 
 WELL_CONDITIONED = 1e5  # up to this condition number of A^T A, the normal equations keep eleven digits or more
+LEAST_PIVOT = 1e-11
+REFINEMENTS, SETTLED = 3, 1e-8  # steps that shrink so far so soon leave twelve digits or more
 MOST_TRAINED_VALUES = 2**27
 FOLDS = 5
 PATIENCE = 2  # a symmetric target gains nothing from every other degree
@@ -69,16 +72,38 @@ class Problem:
             degrees = (degree,) * len(widths)
             if degree > 1 and (degree > best + PATIENCE or lattice_size(widths, degrees) > most_points):
                 break
-            missed = [shuffled._missed(Basis(widths, degrees), folds == fold) for fold in range(min(FOLDS, count))]
-            errors[degree] = float(rms(np.vstack(missed)))
+            errors[degree] = float(rms(shuffled._missed(Basis(widths, degrees), folds)))
             if errors[degree] < 0.99 * errors[best] - 1e-13 * size:
                 best = degree
         return best, {degree: error * error for degree, error in errors.items()}
 
-    def _missed(self, basis: Basis, held: Array) -> Array:
-        rest = replace(self, t=self.t[:, ~held], y=self.y[~held])
-        points, _ = rest.solve(basis, np.zeros((basis.size, self.y.shape[1])), np.ones(basis.size, dtype=bool))
-        return basis.evaluate(points, self.t[:, held]) - self.y[held]
+    def _missed(self, basis: Basis, folds: Array) -> Array:
+        """The errors on each fold of a fit to the others. A fold's share of the normal equations serves all of them."""
+        masks, missed = [folds == fold for fold in np.unique(folds)], []
+        parts = [(basis(self.t[:, held]), self.y[held]) for held in masks]
+        grams = [a @ a.T for a, _ in parts]
+        for i, (held, (a, y)) in enumerate(zip(masks, parts)):
+            rest = replace(self, t=self.t[:, ~held], y=self.y[~held])
+            try:
+                points = rest._refined(basis, sum(grams[:i] + grams[i + 1 :]), parts[:i] + parts[i + 1 :])
+            except np.linalg.LinAlgError:
+                points, _ = rest.solve(basis, np.zeros((basis.size, y.shape[1])), np.ones(basis.size, dtype=bool))
+            missed.append(a.T @ points - y)
+        return np.vstack(missed)
+
+    def _refined(self, basis: Basis, gram: Array, parts: list[tuple[Array, Array]]) -> Array:
+        """Solve the normal equations, and win their lost digits back from the residuals, or raise LinAlgError."""
+        penalty = self.ridge * np.eye(basis.size)
+        if self.smoothness_weight:
+            penalty += self.y.size * self.smoothness_weight * basis.laplacian()
+        factor, points = Cholesky(gram + penalty), np.zeros((basis.size, self.y.shape[1]))
+        if (factor.lower.diagonal() ** 2 < LEAST_PIVOT * (gram + penalty).diagonal().max()).any():
+            raise np.linalg.LinAlgError("the data leave some points open")
+        for _ in range(REFINEMENTS):
+            points += (step := factor.solve(sum(a @ (y - a.T @ points) for a, y in parts) - penalty @ points))
+            if np.abs(step).max() <= SETTLED * np.abs(points).max():
+                return points
+        raise np.linalg.LinAlgError("the normal equations are too ill-conditioned")
 
     def _condensed(self, basis: Basis) -> tuple[Array, Array]:
         """A few rows that pose the same least-squares problem as all of them, found a block at a time."""
