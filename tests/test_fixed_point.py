@@ -172,7 +172,7 @@ def test_the_asinh_of_exponentials_is_right_to_a_few_last_bits_however_far_they_
 @pytest.mark.parametrize("activation", ["exp", "asinh"])
 def test_a_layer_of_exp_or_asinh_alone_keeps_its_digits(activation):
     network = Network.random(2, [6, 1], activation)
-    network.matrices()[0][0, -1] = -30
+    network.matrices()[0][:2, -1], network.matrices()[1][0, 1] = [-30, 20], 2e-9
     model = plain(UNIT, network=network)
     assert lost(ms.quantize(model, 16, activation_bits=20, correct=False), model) < 3e-4
 

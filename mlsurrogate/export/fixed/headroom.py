@@ -1,13 +1,16 @@
 """How large a model's values grow, which decides where the point of each format lies."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from ...core import ACTIVATIONS, Dense, Normalizer, Transform
+from ...core import ACTIVATIONS, Dense, Network, Normalizer, Transform
+from ...core.activations import Exp
 from ...core.arrays import Array
 from ...core.transform import bend
 from ...model import Model, Stack
+from ...model.parts import find_cliffs
 from .formats import Scheme, exponent_for
 from .ports import Ports
 
@@ -28,7 +31,7 @@ def _stretched(transform: Transform, shifts: Array | float, scales: Array) -> Tr
 
 
 def levelled(model: Model) -> Model:
-    """The same function, with powers of two moved into the weights from values that have to share a format."""
+    """The same function, with factors moved into the weights from values that have to share a format."""
     ports, heads, field = Ports.around(model)[0], [], model.field
     slots = np.ones(len(model.outputs) + (len(field.basis) if field else 0))
     if field is not None:
@@ -40,13 +43,27 @@ def levelled(model: Model) -> Model:
         exponents = np.frexp(input_reach(head.inputs, ports))[1]
         factors, stacks = np.ldexp(1.0, exponents - exponents.clip(*USUAL_EXPONENTS)), []
         for stack in head.stacks:
-            network = replace(stack.network, weights=stack.network.weights.copy())
+            network = replace(stack.network, weights=stack.network.weights.copy(), mask=stack.network.mask.copy())
             network.matrices()[0][:, :-1] *= factors
-            stacks.append(Stack(network, np.empty((0, network.weights.size)), stack.peaks))
+            stacks.append(Stack(network, np.empty((0, network.weights.size)), _level_exp(network, stack.peaks)))
         own = slots[head.outputs.columns]
         inputs, outputs = _stretched(head.inputs, 1.0, factors), _stretched(head.outputs, own, own)
         heads.append(replace(head, inputs=inputs, stacks=tuple(stacks), outputs=outputs))
     return replace(model, heads=tuple(heads), field=field)
+
+
+def _level_exp(network: Network, peaks: Array) -> Array:
+    """Make each exponential that a plain dense layer reads peak at 1, in place. Return the stack's new peaks."""
+    peaks, matrices, start = peaks.copy(), network.matrices(), 0
+    for i, (layer, after) in enumerate(pairwise(network.layers)):
+        own = peaks[start : (start := start + len(matrices[i]))]
+        if getattr(layer, "activation", "") == "exp" and isinstance(after, Dense) and i + 1 not in find_cliffs(network):
+            sizes = np.where((own > 0) & (own < np.exp(Exp.top)), own, 1.0)  # one that is cut off must stay so
+            matrices[i][:, -1] -= np.log(sizes)
+            network.matrices(network.mask)[i][:, -1] = True
+            matrices[i + 1][:, :-1] *= sizes
+            own /= sizes
+    return peaks
 
 
 def extra_bits(model: Model) -> int:
