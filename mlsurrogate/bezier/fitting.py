@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class Problem:
         for i, (held, (a, y)) in enumerate(zip(masks, parts)):
             rest = replace(self, t=self.t[:, ~held], y=self.y[~held])
             try:
-                points = rest._refined(basis, sum(grams[:i] + grams[i + 1 :]), parts[:i] + parts[i + 1 :])
+                points = rest._refined(basis, reduce(np.add, grams[:i] + grams[i + 1 :]), parts[:i] + parts[i + 1 :])
             except np.linalg.LinAlgError:
                 points, _ = rest.solve(basis, np.zeros((basis.size, y.shape[1])), np.ones(basis.size, dtype=bool))
             missed.append(a.T @ points - y)
