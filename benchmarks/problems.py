@@ -239,6 +239,34 @@ def exchanger_noisy(hot, cold, hot_inlet, cold_inlet, area, _room):
 
 
 @problem(
+    900,
+    ["force_N"],
+    first_kg_m=even(0.01, 0.03),
+    second_kg_m=even(0.01, 0.03),
+    third_kg_m=even(0.005, 0.02),
+    second_at_rad=even(0, 2 * np.pi),
+    third_at_rad=even(0, 2 * np.pi),
+)
+def rotor_unbalance(first, second, third, second_at, third_at):
+    """The force of three unbalances on a rotor at 3,000 rpm. They can cancel: a magnitude that reaches zero."""
+    return (100 * np.pi) ** 2 * np.abs(first + second * np.exp(1j * second_at) + third * np.exp(1j * third_at))
+
+
+@problem(
+    1000,
+    ["amplification"],
+    frequency_ratio=even(0.5, 1.5),
+    mass_ratio=even(0.05, 0.3),
+    tuning=even(0.7, 1.1),
+    damping=even(0.08, 0.3),
+)
+def absorber_peaks(frequency, mass, tuning, damping):
+    """A machine with a tuned vibration absorber: two resonance peaks that move."""
+    spring = tuning**2 + 2j * damping * tuning * frequency
+    return 1 / np.abs(1 + 0.04j * frequency - frequency**2 * (1 + mass * spring / (spring - frequency**2)))
+
+
+@problem(
     1500,
     ["holds", "yields", "buckles", "wrinkles"],
     task="classification",

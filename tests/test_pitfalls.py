@@ -116,7 +116,7 @@ def test_dropping_keeps_weights_and_validation_rows_in_step():
     dropped = small(missing="drop").fit(x, y, weight, validation_indices=held)
     cleaned = small().fit(x[good], y[good], weight[good], validation_indices=held[good])
     assert_array_equal(dropped.predict(NEW), cleaned.predict(NEW))
-    assert "3 rows with NaN or inf were dropped" in str(dropped.report_)
+    assert "Dropped rows with NaN or inf: 3." in str(dropped.report_)
     assert y[40] == -np.inf
 
 

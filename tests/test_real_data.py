@@ -106,7 +106,7 @@ def test_a_row_that_lacks_one_output_still_serves_the_other():
     y[x[:, 0] > 0.5, 1] = np.nan
     model = fast(x, y, missing="drop")
     assert error(model.predict(NEW)[:, 0], truth(NEW)) < 1e-2
-    assert f"{(x[:, 0] > 0.5).sum()} rows lack some outputs" in str(model.report_)
+    assert f"lack some outputs, for the other outputs: {(x[:, 0] > 0.5).sum()}." in str(model.report_)
 
 
 def curves(x):

@@ -168,7 +168,7 @@ class NinthRoot(Map):
 
 
 class Square(Map):
-    """t = p^2, for a magnitude. A distance or an amplitude has a crease where it nears zero, and its square has none."""
+    """t = p^2, for a magnitude. A distance or an amplitude has a crease near zero, and its square has none."""
 
     name, domain = "square", "zero or more"
 

@@ -9,9 +9,12 @@ from ..core import Map, Normalizer, Transform, natural_scale
 from ..core.arrays import Array, blocks, rms
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
+from ..core.transform import bend
 from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
 from ..model.parts import COVERAGES
-from ..model.report import listing
+from ..model.tabular import listing
+from ..training.bent import unbent
+from .backstop import shared_out
 from .fitting import Fit
 from .linear import linear_network
 from .mapping import WIDE
@@ -29,7 +32,7 @@ def assemble(
     plan: Plan, searches: Sequence[Search], seconds: float, history: Sequence[tuple[int, float]], finished: bool
 ) -> Model:
     data, count = plan.data, len(plan.data.outputs)
-    pairs = [(part, search) for part, search in zip(plan.parts, searches) if _useful(part, search, count)]
+    pairs = [pair for pair in shared_out(list(zip(plan.parts, searches)), count) if _useful(*pair, count)]
     heads, told, columns = [], [], []
     for part, search in pairs:
         head, unseen = _head(part, search)
@@ -101,13 +104,12 @@ def _constant_head(constants: dict[int, float]) -> Head:
 def _head(part: Part, search: Search) -> tuple[Head, Array]:
     """The head, and its normalized outputs on unseen rows."""
     job, blend, unseen = search.job, search.result, search.result.corrected(search.job)
-    features = np.unique(np.concatenate([fit.features[live_inputs(fit.network)] for fit in blend.fits]))
-    features = features if part.design is None else blend.fits[0].features
-    x = job.x[: max(200, min(20_000, 2_000_000 // (len(features) + 1))), features]
-    stacks = tuple(_stack(fit, features, x) for fit in blend.fits)
+    features, bends, places = _features(blend.fits, keep_all=part.design is not None)
+    x = bend(job.x[: max(200, min(20_000, 2_000_000 // (len(features) + 1))), features], bends)
+    stacks = tuple(_stack(fit, own, x) for fit, own in zip(blend.fits, places))
     outputs = replace(part.ending or job.targets[blend.target], columns=part.slots)
     blank = Calibration(np.zeros(len(outputs)), NO_CALIBRATION)
-    head = Head(job.features.transform.select(features), stacks, outputs, blank)
+    head = Head(job.features.transform.select(features).bent(bends), stacks, outputs, blank)
     rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0))[:CALIBRATION_ROWS]
     if not job.regression:
         scale = np.full(len(outputs), 1 / job.temperature(unseen[rows], rows))
@@ -120,17 +122,27 @@ def _head(part: Part, search: Search) -> tuple[Head, Array]:
     else:
         # Members agree more on rows that they trained on than they will on new ones, where they agree more than
         # the two recipes behind `scatter` did. So go halfway between the two.
-        doubt = head.doubt(job.x[np.ix_(rows, features)])
+        doubt = head.doubt(bend(job.x[np.ix_(rows, features)], bends))
         doubt *= max(blend.scatter * np.mean(wrong**2) / (doubt.mean() + 1e-300), 1.0) ** 0.5
-    return _pinned(replace(head, calibration=calibrate(wrong, doubt)), job.y, unseen)
+    return _pinned(replace(head, calibration=calibrate(wrong, doubt)), job.y, blend.expected(job))
 
 
-def _stack(fit: Fit, features: Array, x: Array) -> Stack:
-    """The fit as a stack that reads the head's features."""
-    network, directions = fit.network, fit.directions
-    if not np.array_equal(fit.features, features):
-        directions = None if directions is None else rewired(network, fit.features, features, directions.T).T
-        network = with_inputs(network, fit.features, features)
+def _features(fits: Sequence[Fit], keep_all: bool) -> tuple[Array, Array, list[Array]]:
+    """The features that the fits read, once for each bend; those bends; and the places of each fit's own among them."""
+    keys = [list(zip(fit.features.tolist(), unbent(fit.network)[1].tolist())) for fit in fits]
+    read = [key for fit, own in zip(fits, keys) for key, live in zip(own, live_inputs(fit.network)) if live]
+    place = {key: i for i, key in enumerate(keys[0] if keep_all else sorted(set(read)))}
+    features, bends = np.reshape(list(place), (-1, 2)).T
+    return features.astype(int), bends, [np.array([place.get(key, -1 - key[0]) for key in own]) for own in keys]
+
+
+def _stack(fit: Fit, places: Array, x: Array) -> Stack:
+    """The fit as a stack that reads the head's features x. Its own have these places among them."""
+    network, everything = fit.plain, np.arange(x.shape[1])
+    directions = None if fit.directions is None else fit.directions[:, : network.weights.size]
+    if not np.array_equal(places, everything):
+        directions = None if directions is None else rewired(network, places, everything, directions.T).T
+        network = with_inputs(network, places, everything)
     return Stack.measured(network, x, directions)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, rms
 from .fitting import Fit
-from .job import Job
+from .job import WANDER, Job
 from .linear import Ridge
 
 
@@ -34,10 +34,10 @@ class Blend:
     def of_blends(cls, job: Job, blends: Sequence["Blend"]) -> "Blend":
         """Blends that predict the same rows with equally many fits."""
         fits, unseen = tuple(fit for b in blends for fit in b.fits), np.mean([b.unseen for b in blends], axis=0)
-        by_formula = fits[0].fold is None
-        return cls(
-            fits, unseen, job.score(unseen, fits[0].target, ~job.split.audit if by_formula else None, by_formula)
-        )
+        if fits[0].fold is not None:
+            return cls(fits, unseen, job.score(unseen, fits[0].target))
+        wander = np.linalg.norm([fit.wander for fit in fits]) / len(fits)
+        return cls(fits, unseen, job.left_out_score(unseen, float(wander), fits[0].target))
 
     @property
     def target(self) -> int:
@@ -69,11 +69,6 @@ class Blend:
         truth = job.targets[self.target].forward(job.y)
         audit = job.split.audit[:, None] & (self.correction is None)
         wrong = self.unseen - truth
-        if self.fits[0].fold is None and not self.planes and len(job) > 20:
-            # The row that is hardest to leave out is an extrapolation, which the formula overstates many times.
-            second = np.sort(np.abs(wrong[~np.isnan(wrong) & (job.weight[:, None] > 0)]))[-2]
-            real = (job.weight[:, None] == 0) | (np.abs(wrong) > 1)  # a miss by a whole spread is no artefact
-            wrong = np.where(real, wrong, wrong.clip(-second, second))
         return truth + wrong * np.where(audit, 1.0, self.flattery(job))
 
     def retrained(self, job: Job, fits: Sequence[Fit]) -> "Blend":
@@ -84,23 +79,41 @@ class Blend:
         pairs = zip(self.fits, fits)
         return replace(self, fits=tuple(replace(a, progress=b.progress, directions=b.directions) for a, b in pairs))
 
+    def expected(self, job: Job) -> Array:
+        """`corrected`, with the residuals scaled to the RMS that is expected over the whole sampled region.
+
+        Leave-one-out sees that RMS through a few extreme rows, so it is off several times, either way. The posterior
+        sees the whole region, and all the rows left out tell by how much it is too sure.
+        """
+        unseen = self.corrected(job)
+        if self.fits[0].fold is not None or self.planes:
+            return unseen
+        truth, rows = (
+            job.targets[self.target].forward(job.y),
+            np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0)),
+        )
+        fitted = np.mean([fit.network(job.x[np.ix_(rows, fit.features)]) for fit in self.fits], axis=0)
+        floor, share = rms(fitted - truth[rows]), len(self.fits) ** -0.5  # the members' errors are half alike
+        doubt = share * np.mean([np.asarray(fit.doubt)[rows] for fit in self.fits], axis=0)
+        boldness = rms((unseen - truth)[rows, 0] / np.sqrt(floor**2 + doubt + 1e-300))
+        wander = WANDER * rms(np.array([fit.wander for fit in self.fits])) * share**0.5
+        wanted = boldness * np.hypot(rms(job.residuals(fitted, self.target, rows)), wander)
+        scale = wanted / (job.score(unseen, self.target) + 1e-300)
+        return truth + (unseen - truth) * np.where(job.weight > 0, scale, 1.0)[:, None]  # a failed run is no guess
+
     def error(self, job: Job) -> float:
-        return max(job.error(self.corrected(job), self.target), self.floor)
+        return max(job.error(self.expected(job), self.target), self.floor)
 
 
-def consensus(
-    job: Job, blends: Sequence[Blend], most_fits: int, most_links: float, rng: "np.random.Generator"
-) -> Blend:
+def consensus(job: Job, blends: Sequence[Blend], most_fits: int, most_links: float) -> Blend:
     """The mean of the good single fits that agree between the rows, for rows too few to trust the best score.
 
-    The fits are compared on new points, made by shuffling each input on its own.
+    The fits are compared on the virtual rows.
     """
     top = min(blends, key=lambda blend: blend.score)
-    close = [blend for blend in blends if blend.target == top.target and blend.score < 3 * top.score]
-    if len(close) > 2:
-        columns = job.features.transform.columns
-        x = np.take_along_axis(job.x, rng.integers(len(job), size=(500, columns.max() + 1))[:, columns], axis=0)
-        z = np.array([blend.fits[0].network(x[:, blend.fits[0].features]) for blend in close])
+    close = [blend for blend in blends if blend.target == top.target and blend.score < 2 * top.score]
+    if len(close) > 2 and len(job.virtual.x):
+        z = np.array([blend.fits[0].network(job.virtual.x[:, blend.fits[0].features]) for blend in close])
         astray = np.sqrt(np.mean((z - np.median(z, axis=0)) ** 2, axis=(1, 2)))
         close = [blend for blend, distance in zip(close, astray) if distance <= 2 * np.median(astray)]
     count = min(most_fits, int((np.cumsum([blend.links for blend in close]) <= most_links).sum()))

@@ -98,7 +98,7 @@ class Build:
     def _lane(self, heads: list[int], choose: Callable[[list[int]], list[int]]) -> Lane[Searches]:
         """The whole course of these heads. `choose` picks those that take part in a round."""
         searches, parts = self.searches, self.plan.parts
-        stages = {i: search_head(searches[i], parts[i].design, self.frozen) for i in heads}
+        stages = {i: search_head(searches[i], parts[i], self.frozen) for i in heads}
         left = yield from self._advance(stages, choose)
         late = time.time() > self.deadline
         for i in heads:

@@ -13,7 +13,7 @@ from ..core import Column, Ranges
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
 from ..model import Model
-from ..model.report import listing
+from ..model.tabular import listing
 from .grouping import find_groups
 
 FEWEST_ROWS = 3
@@ -256,9 +256,9 @@ def _usable_rows(
             )
         partial |= rows
     if dropped := (wanted & ~usable).sum():
-        notes.append(f"{dropped} {which}rows with NaN or inf were dropped.")
+        notes.append(f"Dropped {which}rows with NaN or inf: {dropped}.")
     if kept := (partial & usable).sum():
-        notes.append(f"{kept} {which}rows lack some outputs, and serve only the others.")
+        notes.append(f"Kept {which}rows that lack some outputs, for the other outputs: {kept}.")
     return usable
 
 

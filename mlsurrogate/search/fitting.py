@@ -12,12 +12,14 @@ import numpy as np
 from ..core import Network
 from ..core.arrays import Array
 from ..training import LevenbergMarquardt, Progress, Samples, Trainer
+from ..training.bent import STRAIGHT, Bent, unbent
 from ..training.levenberg import CountedProgress, penalty_groups
 from ..training.posterior import Posterior
-from .job import Job
+from .job import WANDER, Job
 from .work import step_cost, work_done
 
 SCORED_ROWS = 10_000  # enough to know an error well
+TELLING_ROWS = 1000  # rows that really are unseen, from which their plain RMS is trusted
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,7 @@ class Fit:
     directions: Array | None = None
     score: float = np.inf
     fitted: float = np.inf  # the score on its own training rows
+    wander: float = 0.0  # the RMS of the posterior's deviation over the sampled region, on the scale of the score
     work: float = 0.0  # that its last task took
     seconds: float = 0.0
 
@@ -41,16 +44,28 @@ class Fit:
     def network(self) -> Network:
         return self.progress.network
 
+    @property
+    def plain(self) -> Network:
+        """The network without its bends, for surgery."""
+        return unbent(self.network)[0]
+
     def held(self, job: Job) -> Array:
         return job.split.audit if self.fold is None else job.split.folds[self.fold]
 
+    def remapped(self, features: Array, target: int) -> "Fit":
+        """Go on under other maps of the same columns. A bend that was learned for another map starts anew."""
+        plain, bends = unbent(self.network)
+        network = Bent.of(plain, bends != 0, np.where(features == self.features, bends, STRAIGHT))
+        return Fit(features, target, self.trainer, replace(self.progress, network=network, damping=None), self.fold)
+
     def reshaped(self, network: Network, kept: Array) -> "Fit":
-        """Go on from a network of the same depth that reads the features at the positions `kept`."""
-        penalty, old = self.progress.penalty, self.network
+        """Go on from a plain network of the same depth that reads the features at the positions `kept`."""
+        penalty, old, bends = self.progress.penalty, self.network, unbent(self.network)[1][kept]
+        network = Bent.of(network, bends != 0, bends)
         if penalty is not None:
-            by_group, depth = np.zeros(len(old.layers) + old.inputs), len(old.layers)
+            by_group, depth = np.zeros(len(old.layers) + old.inputs + 1), len(old.layers)
             by_group[penalty_groups(old)] = penalty
-            penalty = np.append(by_group[:depth], by_group[depth + kept])[penalty_groups(network)]
+            penalty = by_group[np.r_[:depth, depth + kept, -1]][penalty_groups(network)]
         progress = Progress(network, 0, penalty=penalty, damping=self.progress.damping)
         return Fit(self.features[kept], self.target, self.trainer, progress, self.fold)
 
@@ -101,7 +116,7 @@ class Task:
     def assess(self, progress: Progress, xp: Any) -> Fit:
         """Predict the rows of other groups than those trained on and, if the job allows, leave out each of those."""
         job, fit, trained = self.job, self.fit, self.training_rows()
-        unseen, doubt, directions = np.full(job.y.shape, np.nan), np.zeros(len(job)), None
+        unseen, doubt, directions, wander = np.full(job.y.shape, np.nan), np.zeros(len(job)), None, 0.0
         other = fit.held(job) & (not self.final)
         if fit.fold is None:
             other = ~np.isin(job.groups, job.groups[trained])
@@ -114,15 +129,32 @@ class Task:
             directions, doubt[rows] = posterior.directions, posterior.variance(Samples(x, unseen[rows]).on(xp))
             if fit.fold is None:
                 unseen[trained, 0], doubt[trained] = posterior.left_out(job.groups[trained])
-        # The audit rows have no say in any choice, so that they can tell whether the choices flattered.
-        by_formula = fit.fold is None
-        score = job.score(unseen, fit.target, ~job.split.audit if by_formula and not self.final else None, by_formula)
+                wander = self._wander(posterior, xp, unseen, doubt) if len(progress.network.layers) > 1 else 0.0
+                if not self.final and (chosen := other & ~job.split.audit).sum() > TELLING_ROWS:
+                    wander = max(wander, job.score(unseen, fit.target, chosen) / WANDER)
         seen = np.full(job.y.shape, np.nan)
         seen[trained[:2000]] = progress.network(job.x[np.ix_(trained[:2000], fit.features)])
+        if fit.fold is None:
+            score, fitted = (
+                job.left_out_score(unseen, wander, fit.target, not self.final),
+                job.tempered(seen, fit.target),
+            )
+        else:
+            score, fitted = job.score(unseen, fit.target), job.score(seen, fit.target)
         return Fit(
-            fit.features, fit.target, self.trainer, progress, fit.fold, unseen, doubt, directions, score,
-            job.score(seen, fit.target, None, by_formula),
-        )  # fmt: skip
+            fit.features, fit.target, self.trainer, progress, fit.fold, unseen, doubt, directions, score, fitted, wander
+        )
+
+    def _wander(self, posterior: Posterior, xp: Any, unseen: Array, doubt: Array) -> float:
+        """From the virtual rows or, for want of them, from the real ones as they were left out."""
+        job, known = self.job, ~np.isnan(unseen[:, 0])
+        x = job.virtual.x[: max(2 * len(posterior.samples), 600), self.fit.features]
+        if not len(x):
+            return job.judged_size(unseen[known], doubt[known], self.fit.target, job.weight[known])
+        z = posterior.network(x)
+        return job.judged_size(
+            z, posterior.variance(Samples(x, z).on(xp)), self.fit.target, job.virtual.weight[: len(x)]
+        )
 
 
 @contextlib.contextmanager

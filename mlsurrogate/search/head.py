@@ -6,13 +6,14 @@ import numpy as np
 
 from ..training import LevenbergMarquardt
 from ..training.first_order import FirstOrder
+from .backstop import train_backstop
 from .blends import Blend
 from .committee import convene
 from .designed import train_design
 from .fitting import Fit, Task
 from .growth import MOST_LINKS, Growth
-from .layout import Design
 from .outliers import reinstate, set_aside
+from .plan import Part
 from .probes import choose_maps, choose_shape, linear_fits
 from .pruning import shrink
 from .state import ALL_ROWS, ROUGH, Search, Stage
@@ -25,13 +26,16 @@ FINAL_ROWS = 20_000
 JOINT_OUTPUTS = 30  # beyond which one head's outputs are too many for Levenberg-Marquardt
 
 
-def search_head(search: Search, design: Design | None = None, frozen: bool = False) -> Stage[None]:
+def search_head(search: Search, part: Part, frozen: bool = False) -> Stage[None]:
     """Find the head's model, leave it in `search.best`, and name in `search.reason` why the search ended."""
+    design = part.design
     if search.origin and (frozen or search.target is None):
         search.offer(_stored(search))
         yield []
     if frozen:
         search.reason = "frozen_structure"
+    elif part.backstop:
+        yield from train_backstop(search)
     elif design is not None:
         search.averages = False
         yield from train_design(search, design)
@@ -55,8 +59,8 @@ def _automatic(search: Search) -> Stage[None]:
     must_be_small = search.cap < 20_000 or search.target is not None
     suits_growth = (job.regression and search.outputs <= JOINT_OUTPUTS) or search.settings.trainer is not None
     if (must_be_small and search.settings.disconnect_inputs_if_possible) if job.wide else must_be_small or suits_growth:
-        contenders = yield from _contenders(search, linear)
-        champion = yield from Growth(search, FINAL + PRUNING * (search.cap < 1000)).run(contenders)
+        contenders, rivals = yield from _contenders(search, linear)
+        champion = yield from Growth(search, FINAL + PRUNING * (search.cap < 1000), rivals).run(contenders)
         if champion.network.n_links > search.cap or (search.target and search.meets_goal(search.alone(champion))):
             yield from shrink(search, champion)
             return
@@ -67,20 +71,29 @@ def _automatic(search: Search) -> Stage[None]:
         yield from convene(search, champion, budget)
 
 
-def _contenders(search: Search, linear: list[Fit]) -> Stage[list[Fit]]:
+def _contenders(search: Search, linear: list[Fit]) -> Stage[tuple[list[Fit], list[Fit]]]:
     for fit in search.origin[:1]:
         network, first = fit.network, activations(fit.network)[0]
         fits_in = network.weights.size <= MOST_LINKS and network.n_links <= 3 * search.cap
         if len(network.layers) > 1 and fits_in and first == search.activation(first) and not search.job.wide:
-            return [_reconnected(search, fit)]
-    probes = yield from choose_maps(search, linear)
+            return [_reconnected(search, fit)], []
+    probes, weight = (yield from choose_maps(search, linear)), search.job.weight
     if not search.minor and (yield from set_aside(search, probes[0])):
-        search.plane = None
-        search.start_over(
-            replace(search.result, score=np.inf)
-        )  # the scores so far counted the rows that are now set aside
+        _forget_scores(search)
         probes = yield from choose_maps(search, (yield from linear_fits(search)))
-    return probes if search.meets_goal(search.alone(probes[0])) else (yield from choose_shape(search, probes))
+    if search.meets_goal(search.alone(probes[0])):
+        return probes, []
+    contenders = yield from choose_shape(search, probes)
+    if reinstate(search, weight, probes[0]):
+        _forget_scores(search)
+    chance = 10 if search.job.split.unaudited else 1.35  # by which a probe may lose and yet have the better maps
+    return contenders, [fit for fit in probes if fit.score < chance * probes[0].score]
+
+
+def _forget_scores(search: Search) -> None:
+    """They counted other rows than count now."""
+    search.plane = None
+    search.start_over(replace(search.result, score=np.inf))
 
 
 def _reconnected(search: Search, fit: Fit) -> Fit:
@@ -112,8 +125,8 @@ def final_learning(search: Search, as_told: bool = False, frozen: bool = False, 
             steps = steps if as_told else done // 4 or 500
             fit = replace(fit, trainer=replace(trainer, step_size=trainer.step_size * (0.3 if trainer.anneals else 1)))
         elif isinstance(trainer, LevenbergMarquardt) and not as_told:
-            work, rows = (0.5 if frozen else FINAL) * search.budget / len(blend.fits), FINAL_ROWS
-            steps = 15 if brief or search.meets_goal() else 100
+            work, rows = max((0.5 if frozen else FINAL) * search.budget, search.left) / len(blend.fits), FINAL_ROWS
+            steps = 15 if brief or search.meets_goal() else 100 if fit.fold is not None else 300
         tasks.append(search.task(fit, work, rows, steps, final=True))
     fits = yield from search.run(tasks)
     # Where leave-one-out can still judge the result, it catches a network that has gone astray.

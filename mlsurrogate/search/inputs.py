@@ -32,7 +32,7 @@ def disconnect(search: Search, fit: Fit, work: float, rows: int) -> Stage[Fit]:
         effect, starts = effects(search.job, fit), []
         for count in sorted({int((effect > share * fit.score).sum()) for share in (1.0, 0.5, 0.2)} - {0, len(effect)}):
             kept = np.sort(np.argsort(-effect)[:count])
-            starts.append(fit.reshaped(with_inputs(fit.network, np.arange(len(effect)), kept), kept))
+            starts.append(fit.reshaped(with_inputs(fit.plain, np.arange(len(effect)), kept), kept))
         for trimmed in (yield from search.train(starts, work / len(starts) ** 0.5, rows)) if starts else ():
             # Each idle input is one more way to bend to noise, which leave-one-out takes for skill.
             slack = 1.03 + min(0.01 * (len(effect) - len(trimmed.features)), 0.1)

@@ -9,6 +9,9 @@ from ..core import CrossEntropy, Logistic, Loss, SquaredError, Transform, softma
 from ..core.arrays import Array
 from ..training import Samples
 from .mapping import Features
+from .virtual import Virtual
+
+WANDER = 2.0  # how much further networks err between rows than their posterior says
 
 SMOOTHING = 0.02  # of class targets, which keeps the logits finite where classes separate
 TEMPERATURES = np.geomspace(0.01, 10, 37)
@@ -34,6 +37,7 @@ class Job:
     """Everything that a fit needs, so that it can run in any process."""
 
     x: Array  # (n, features), normalized
+    virtual: Virtual
     features: Features
     y: Array  # (n, k): physical values, one-hot rows, or 0 and 1
     targets: tuple[Transform, ...]  # the ways to normalize y that are on offer
@@ -76,20 +80,40 @@ class Job:
             wrong = self.judge.forward(self.targets[target].inverse(z)) - self.judged[rows]
         return np.nan_to_num(wrong, nan=1e3).clip(-1e3, 1e3)
 
-    def score(self, unseen: Array, target: int, among: Array | None = None, tempered: bool = False) -> float:
-        """The weighted RMS of the residuals, over the rows for which `unseen` (n, k) has a prediction.
+    def score(self, unseen: Array, target: int, among: Array | None = None) -> float:
+        """The weighted RMS of the residuals, over the rows for which `unseen` (n, k) has a prediction."""
+        return self._mean(unseen, target, among, 2)
 
-        Leave-one-out is least sure of the few rows that dominate an RMS. So its score is `tempered`: the geometric
-        mean of the RMS and a measure of the bulk of the rows, which for Gaussian errors is the RMS again.
+    def tempered(self, unseen: Array, target: int, among: Array | None = None) -> float:
+        """The geometric mean of `score` and a measure of the bulk of the rows. For Gaussian errors it is `score`."""
+        size = self.score(unseen, target, among)
+        return float(np.sqrt(size * min(1.48 * self._mean(unseen, target, among, 0.5), size)))
+
+    def left_out_score(self, unseen: Array, wander: float, target: int, audited: bool = True) -> float:
+        """The score of the predictions `unseen` by leave-one-out, of a network that may `wander` this far.
+
+        The formula is least sure of the few rows that dominate an RMS, so the score is tempered. But a network that
+        has shaped itself around single rows is wild between them, and its posterior tells.
+        The audit rows have no say in any choice, so that they can tell whether the choices flattered.
         """
+        return max(self.tempered(unseen, target, ~self.split.audit if audited else None), WANDER * wander)
+
+    def judged_size(self, z: Array, variance: Array, target: int, weight: Array) -> float:
+        """The RMS, on the judged scale, of deviations of this variance (m,) from the network outputs z (m, 1)."""
+        with np.errstate(all="ignore"):
+            one, other = (
+                self.judge.forward(self.targets[target].inverse(t)) for t in (z, z + variance[:, None] ** 0.5)
+            )
+            sizes = np.nan_to_num(other - one, nan=1e3).clip(-1e3, 1e3)
+        return float(np.sqrt(np.average(sizes[:, 0] ** 2, weights=weight)))
+
+    def _mean(self, unseen: Array, target: int, among: Array | None, power: float) -> float:
         known = ~np.isnan(unseen[:, 0]) & (self.weight > 0)
         rows = np.flatnonzero(known if among is None else known & among)
         if not rows.size:
             return np.inf
         squares = np.mean(self.residuals(unseen[rows], target, rows) ** 2, axis=1)
-        size = np.sqrt(np.average(squares, weights=self.weight[rows]))
-        bulk = 1.48 * np.average(squares**0.25, weights=self.weight[rows]) ** 2
-        return float(np.sqrt(size * min(bulk, size)) if tempered else size)
+        return float(np.average(squares ** (power / 2), weights=self.weight[rows]) ** (1 / power))
 
     def error(self, unseen: Array, target: int) -> float:
         """What a user is told: the worst output's RMS residual, or the share of wrong classes."""

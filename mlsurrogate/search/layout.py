@@ -11,7 +11,7 @@ from ..core import INITIALIZERS, Dense, Network
 from ..core.arrays import Array
 from ..core.layers import POOLS
 from ..core.network import lay_out
-from ..model.report import listing
+from ..model.tabular import listing
 from ..training import Trainer
 
 

@@ -9,11 +9,11 @@ from ..arguments.settings import Settings
 from ..core import Column, Map, Normalizer, Ranges, Transform, natural_scale
 from ..core.arrays import Array
 from ..core.columns import NORMALIZATION_MODES
-from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog
+from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square
 from ..core.normalizers import is_constant
 
 WIDE = 120  # inputs beyond which there are too many to try maps, or Levenberg-Marquardt, on all of them
-DOUBLED = 40  # inputs up to which a network may read each both with and without a log
+PLIANT_LEVELS = 4  # values that an input needs for its bend to be more than a guess
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class Features:
     transform: Transform
     subsets: tuple[Array, ...]
     bold: Array  # the features whose map is steep just outside the samples, and so must earn its place
+    pliant: Array  # the features that a network may bend: those of which the user fixed nothing
 
     @property
     def wide(self) -> bool:
@@ -81,7 +82,7 @@ class Features:
 
     @classmethod
     def only(cls, transform: Transform) -> "Features":
-        return cls(transform, (np.arange(len(transform)),), np.zeros(len(transform), dtype=bool))
+        return cls(transform, (np.arange(len(transform)),), *np.zeros((2, len(transform)), dtype=bool))
 
 
 def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settings: Settings, probe: bool) -> Features:
@@ -106,10 +107,17 @@ def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settin
         if maps[2] != maps[1]:
             bold.append(options[-1][2])
     natural, logs, bold_logs, direct = np.array(options, dtype=int).reshape(-1, 4).T
-    both = np.union1d(bold_logs, direct) if len(columns) <= DOUBLED else natural
-    subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct, both)}
+    subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct)}
     transform = scaling.transform(x, [j for j, _ in position], [m for _, m in position], given)
-    return Features(transform, tuple(subsets.values()), np.isin(np.arange(len(position)), bold))
+    free = probe and scaling == Scaling("mean", "std", True) and settings.layers is None and len(columns) <= WIDE
+    pliant = np.array([free and _is_pliant(x[:10_000, j], given.get(j)) for j, _ in position], dtype=bool)
+    steep = np.isin(np.arange(len(position)), bold)  # a bend would make these explode just outside the samples
+    return Features(transform, tuple(subsets.values()), steep, pliant & ~steep)
+
+
+def _is_pliant(p: Array, column: Column | None) -> bool:
+    fixed = column is not None and (column.maptype != "auto" or column.normalization_mode is not None)
+    return not fixed and len(np.unique(p)) >= PLIANT_LEVELS
 
 
 def _input_maps(p: Array, low: float, high: float, reach: tuple[float, float]) -> list[Map]:
@@ -147,6 +155,8 @@ def output_maps(p: Array) -> list[Map]:
             maps.append(NegLog())
         elif 0 < np.abs(p).max() > 10 * np.median(np.abs(p)):
             maps.append(Asinh(float(np.median(np.abs(p[p != 0])))))
+    if isinstance(natural, Direct) and 0 <= low < 0.1 * middle and high < 1e100:
+        maps.append(Square())
     if low > 0 and 0.9 < high < 1 and middle > 0:
         maps.append(Logit())
     return maps

@@ -61,13 +61,21 @@ def _suspects(x: Array, residuals: Array, gross: float) -> Array:
     return np.zeros(len(x), dtype=bool)
 
 
-def reinstate(search: Search, weight: Array) -> None:
-    """Give their `weight` back to the rows that the finished model predicts after all."""
+def reinstate(search: Search, weight: Array, earlier: Fit | None = None) -> bool:
+    """Give their `weight` back to the rows that the best model predicts after all, and tell whether there were any.
+
+    That includes those that it misses by much less than an `earlier` fit did: a failed run never comes closer.
+    """
     job, best = search.job, search.result
-    if (job.weight != weight).any():
-        wrong = np.mean([_residuals(job, fit) for fit in best.fits], axis=0)
-        far = np.abs(wrong) > max(0.75 * FAR * _spread(wrong), _gross(job, best.target))
-        search.job = replace(job, weight=np.where(far, job.weight, weight))
+    if (job.weight == weight).all():
+        return False
+    wrong = np.abs(np.mean([_residuals(job, fit) for fit in best.fits], axis=0))
+    far = wrong > max(0.75 * FAR * _spread(wrong), _gross(job, best.target))
+    if earlier is not None and earlier.target == best.target:
+        far &= wrong > 0.6 * np.abs(_residuals(job, earlier))
+        far &= far[job.weight != weight].mean() > 0.6  # or else the suspects were only the hardest rows
+    search.job = replace(job, weight=np.where(far, job.weight, weight))
+    return bool((search.job.weight != job.weight).any())
 
 
 def _centred(job: Job, target: int) -> Array:

@@ -1,6 +1,7 @@
 """From a data set to its heads: which outputs each serves, under which transforms, validated how."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from .dataset import Dataset
 from .fields import OWN_HEADS, Basis, find_basis
 from .fitting import Fit
 from .job import Job
+from .kriging import MOST_ROWS
 from .layout import Design
 from .mapping import Features, Scaling, input_features, output_maps
 from .splits import split_rows
+from .virtual import Virtual, virtual_rows
 
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
@@ -35,6 +38,7 @@ class Part:
     share: float = 1.0  # of the standard budget
     origin: tuple[Fit, ...] = ()
     minor: bool = False
+    backstop: bool = False  # whether it competes with other heads for their slots
 
 
 @dataclass(eq=False)
@@ -55,6 +59,12 @@ class Plan:
         if self.settings.layers is not None:
             self.design = Design.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
         self._normalized: dict[Transform, Array] = {}
+
+    @cached_property
+    def _virtual(self) -> Virtual:
+        data = self.data
+        natural = input_features(data.x, data.inputs, data.given_inputs, self.settings, probe=False).transform
+        return virtual_rows(data.x, data.groups, natural, np.random.default_rng(self.settings.seed))
 
     def add_fresh_heads(self) -> None:
         data, design, slots = self.data, self.design, np.arange(len(self.data.outputs))
@@ -91,7 +101,9 @@ class Plan:
             split = replace(split, audit=np.zeros(len(rows), dtype=bool), leave_one_out=False)
         judge = self._judge(y, slots) if isinstance(loss, SquaredError) else Transform.identity(np.arange(y.shape[1]))
         weight, groups = data.weight[rows], data.groups[rows]
-        job = Job(x, features, y, tuple(targets), judge, loss, weight, groups, split, self.gpu_id)
+        virtual = self._virtual if split.leave_one_out else Virtual(data.x[:0], np.empty(0))
+        virtual = virtual._replace(x=features.transform.forward(virtual.x))
+        job = Job(x, virtual, features, y, tuple(targets), judge, loss, weight, groups, split, self.gpu_id)
         self.parts.append(Part(serves, slots, rows, job, design, ending, share))
 
     def add_binary(self, serves: str, j: int, features: Features, ending: Map, design: Design | None = None) -> None:
@@ -154,13 +166,22 @@ class Plan:
     def _add_components(self, basis: Basis, features: Features) -> None:
         coefficients, first = basis.coefficients(self.data.y), len(self.data.outputs)
         count = coefficients.shape[1]
-        for picked in np.split(np.arange(count), np.arange(1, min(count, OWN_HEADS + 1))):
+
+        def add(name: str, picked: Array, minor: bool = False, backstop: bool = False) -> None:
             y = coefficients[:, picked]
             known = y[~np.isnan(y[:, 0])]
             target = Scaling("mean", "std", False).transform(known, range(len(picked)), [Direct()] * len(picked), {})
-            name = f"component {picked[0] + 1}" if len(picked) == 1 else f"components {picked[0] + 1} to {count}"
             self.add(name, first + picked, y, features, [target], share=max(1.2 / (picked[0] + 1) ** 0.6, 0.15))
-            self.parts[-1] = replace(self.parts[-1], minor=len(picked) == 1 and picked[0] >= MAJOR_COMPONENTS)
+            self.parts[-1] = replace(self.parts[-1], minor=minor, backstop=backstop)
+
+        for k in range(min(count, OWN_HEADS)):
+            add(f"component {k + 1}", np.array([k]), minor=k >= MAJOR_COMPONENTS)
+        if count > OWN_HEADS:
+            add(f"components {OWN_HEADS + 1} to {count}", np.arange(OWN_HEADS, count))
+        settings, lesser = self.settings, np.arange(MAJOR_COMPONENTS, min(count, OWN_HEADS))
+        free = not (settings.links_maximum_number or settings.activation or settings.trainer or features.wide)
+        if free and len(lesser) > 1 and len(coefficients) <= MOST_ROWS and len(features.subsets[0]):
+            add("lesser components", lesser, backstop=True)
 
     def _judge(self, y: Array, slots: Array) -> Transform:
         """Each output's natural scale, in units of its spread, or of the pooled spread where physical size counts."""

@@ -1,7 +1,11 @@
 """Small models: cut links in rounds, down to the cap, and on for as long as the target error still holds."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from ..core.transform import bend
+from ..training.bent import unbent
 from ..training.gauss_newton import Linearization
 from .fitting import Fit
 from .state import ROUGH, Search, Stage
@@ -40,10 +44,11 @@ def shrink(search: Search, fit: Fit) -> Stage[None]:
 
 
 def _pruned(search: Search, fit: Fit, count: int) -> Fit:
-    old, known = fit.network, fit.progress.penalty
+    (old, bends), known = unbent(fit.network), fit.progress.penalty
     rows = search.task(fit, 0, ROWS).training_rows()
-    penalty = np.full(old.weights.size, 1e-4 * len(rows)) if known is None else known
-    curvature = Linearization(old, search.job.samples(fit.features, fit.target, rows)).curvature()
+    penalty = np.full(old.weights.size, 1e-4 * len(rows)) if known is None else known[: old.weights.size]
+    samples = search.job.samples(fit.features, fit.target, rows)
+    curvature = Linearization(old, replace(samples, x=bend(samples.x, bends))).curvature()
     root = curvature.factor(penalty[old.mask] + (fit.progress.damping or 0.0)).inverse_factor()
     disconnect = search.settings.disconnect_inputs_if_possible
     network = compacted(surgeon(old, root.T @ root, count, np.zeros_like(old.mask) if disconnect else lifelines(old)))

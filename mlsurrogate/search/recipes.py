@@ -9,14 +9,14 @@ from ..core.arrays import Array
 from ..training import Adam, Progress, Soap
 from ..training.first_order import FirstOrder
 from .fitting import Fit, Task
+from .kriging import MOST_ROWS, Kriging, process_network
 from .linear import Ridge, linear_network
 from .probes import LINEAR_ROWS, SCREENED, screened
 from .state import ALL_ROWS, Search
 from .surgery import activations, hidden_widths, width_for
 
 BATCH = 128
-KERNEL_UNITS = 100
-KERNEL_ROWS = 300  # up to which it is tried
+PROCESS_ROWS = 300  # up to which a Gaussian process is tried
 SMALL_ROWS = 12_000
 
 
@@ -48,21 +48,10 @@ class Plane(Recipe):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel(Recipe):
-    """A plane on fixed random sines, which approximates a Gaussian process (Rahimi and Recht, 2007).
-
-    It has nothing to get stuck in, so it holds up where rows are too few to shape a network.
-    """
-
-    frequency: float = 1.0
-
+class Process(Recipe):
     def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        network = Network.random(len(features), [KERNEL_UNITS, search.outputs], "sin", search.seed())
-        first = network.matrices()[0]
-        first *= self.frequency
-        first[:, -1] = search.rng.uniform(-np.pi, np.pi, KERNEL_UNITS)
-        return Fit(features, self.target, Ridge(), Progress(network, 0)), LINEAR_ROWS, 1
+        network = process_network(len(features), min(search.training_rows, MOST_ROWS), search.outputs)
+        return Fit(features, self.target, Kriging(), Progress(network, 0)), MOST_ROWS, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +59,19 @@ class Small(Recipe):
     """A small stack for the search's own trainer."""
 
     widths: tuple[int, ...] = ()
-    activation: str = "tanh"
+    hidden: tuple[str, ...] = ("tanh", "tanh")
     steps: int = 80
+    bends: bool = False  # on noisy data they gain little, and magnify a far-out row
 
     @classmethod
-    def like(cls, fit: Fit, steps: int = 80) -> "Small":
-        widths, activation = tuple(hidden_widths(fit.network)), activations(fit.network)[0]
-        return cls(fit.features, fit.target, widths=widths, activation=activation, steps=steps)
+    def like(cls, fit: Fit, steps: int = 80, bends: bool = False) -> "Small":
+        widths, hidden = tuple(hidden_widths(fit.network)), tuple(activations(fit.network)[:-1])
+        return cls(fit.features, fit.target, widths=widths, hidden=hidden, steps=steps, bends=bends)
 
     def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
         links = min(search.weights_supported / 2, search.cap, 400)
         widths = self.widths or (int(np.clip(width_for(len(features), search.outputs, 2, links), 2, 14)),) * 2
-        fit = search.fresh(features, self.target, widths, search.activation(self.activation))
+        fit = search.fresh(features, self.target, widths, self.hidden, self.bends)
         return fit, SMALL_ROWS, ALL_ROWS if isinstance(fit.trainer, FirstOrder) else self.steps
 
 
@@ -133,11 +123,13 @@ def recipes(search: Search, champion: Fit | None, work: float) -> list[Recipe]:
         return found + [Large(features, decay=0.3)] * (ours and len(features) < len(search.job))
     small = Small.like(champion) if champion else Small(features)
     width = int(np.clip(width_for(len(small.features), search.outputs, 1, search.weights_supported / 3), 2, 10))
-    shallow = Small(small.features, small.target, widths=(width,), activation="squareplus")
-    free = ours and search.settings.activation is None and search.job.regression and len(search.job) <= KERNEL_ROWS
-    kernels: list[Recipe] = [Kernel(features, small.target, frequency=f) for f in (0.3, 0.7, 1.4) if free]
+    shallow = Small(small.features, small.target, widths=(width,), hidden=("squareplus",))
+    free = ours and search.settings.activation is None and search.job.regression and len(search.job) <= PROCESS_ROWS
+    process: list[Recipe] = (
+        [Process(search.job.features.on_columns_of(features, small.features), small.target)] if free else []
+    )
     if not ours or len(search.job) < 40:
-        return [shallow, small, *kernels]
+        return [shallow, small, *process]
     # On rough data, the probes' choice of input maps is mostly luck.
     large = Large(search.job.features.on_columns_of(features, small.features), small.target)
     found = [
@@ -150,4 +142,4 @@ def recipes(search: Search, champion: Fit | None, work: float) -> list[Recipe]:
     ]
     if 20 * search.step_cost(small.start(search, small.features)[0], SMALL_ROWS) < work:
         found[1:1] = [small, shallow] if champion else [shallow, small]
-    return [*found[:2], *kernels, *found[2:]]
+    return [*found[:2], *process, *found[2:]]

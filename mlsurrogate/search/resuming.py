@@ -15,9 +15,11 @@ from .fields import Basis, field_scale
 from .fitting import Fit
 from .growth import MOST_LINKS
 from .job import Job
+from .kriging import PROCESS
 from .linear import Ridge
 from .mapping import Features, input_features
 from .plan import Plan
+from .surgery import activations
 
 
 def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
@@ -64,7 +66,8 @@ def _add_head(plan: Plan, serves: str, head: Head, features: Features, y: Array)
 def _trainer(plan: Plan, job: Job, head: Head) -> Trainer:
     """One that suits the stored stacks, and is gentle enough not to undo them."""
     network, settings = head.stacks[0].network, plan.settings
-    if len(network.layers) == 1 and plan.design is None and plan.data.classes is None:
+    solved = len(network.layers) == 1 or activations(network) == PROCESS
+    if solved and plan.design is None and plan.data.classes is None:
         return Ridge()
     if settings.trainer is not None:
         return settings.trainer

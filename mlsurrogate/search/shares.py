@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arguments.settings import EFFORTS
+from .backstop import misses
 from .plan import Part, Plan
 from .state import GOOD_ENOUGH, Search
 from .work import standard_budget
@@ -10,7 +11,7 @@ from .work import standard_budget
 FULL_HEADS = 8  # more heads than this get less work each
 LEAST_WORK = 0.5  # below which even `fast` would return too little of a search
 SIGN_LINKS = 2000  # for a head that only tells a sign
-FIELD_BUDGET = 4.5  # times one head's, for all of a field's components
+FIELD_BUDGET = 3.5  # times one head's, for all of a field's components
 
 
 class Shares:
@@ -65,9 +66,14 @@ class Shares:
 
     def _variances(self) -> dict[int, float]:
         """The error variance that each component head adds to the field, as a share of the field's own variance."""
-        sizes = {i: float((self.searches[i].job.judge.normalizer.scale ** 2).sum()) for i in self.components}
-        errors = {i: min(self.searches[i].result.error(self.searches[i].job), 1.0) for i in self.components}
-        return {i: size * errors[i] ** 2 / sum(sizes.values()) for i, size in sizes.items()}
+        parts = self.plan.parts
+        found = {i: misses(parts[i], self.searches[i]) for i in self.components}
+        backstop = {slot: miss for i in self.components if parts[i].backstop for slot, miss in found.pop(i).items()}
+        total = sum(float((self.searches[i].job.judge.normalizer.scale ** 2).sum()) for i in found)
+        return {
+            i: sum(min(miss, backstop.get(slot, miss)) ** 2 for slot, miss in own.items()) / total
+            for i, own in found.items()
+        }
 
     def error(self) -> float:
         """The error of the worst output, with a field counted as one."""

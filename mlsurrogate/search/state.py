@@ -14,11 +14,12 @@ from ..arguments.settings import EFFORTS, Settings
 from ..core import Network
 from ..core.arrays import Array
 from ..training import LevenbergMarquardt, Progress, Trainer
+from ..training.bent import Bent
 from ..training.first_order import FirstOrder
 from .blends import Blend, best_mixture
 from .fitting import Fit, Task
 from .job import Job
-from .surgery import FIRST_SIZE
+from .surgery import CLIFF, FIRST_SIZE, end_in_cliff
 from .work import step_cost
 
 T = TypeVar("T")
@@ -112,12 +113,19 @@ class Search:
         by_formula = self.job.split.leave_one_out and not isinstance(trainer, FirstOrder)
         return Fit(features, target, trainer, Progress(network, 0), None if by_formula else 0)
 
-    def fresh(self, features: Array, target: int, widths: Sequence[int], activation: str) -> Fit:
-        """A new random stack for the search's own trainer."""
-        initializer, layers = self.settings.initializer, [*widths, self.outputs]
-        network = Network.random(len(features), layers, activation, self.seed(), initializer)
-        if initializer == "scaled" and activation != "sin" and not isinstance(self.trainer, FirstOrder):
-            network = network.with_weights(FIRST_SIZE * network.weights)
+    def fresh(
+        self, features: Array, target: int, widths: Sequence[int], hidden: Sequence[str], bends: bool = True
+    ) -> Fit:
+        """A new random stack for the search's own trainer, with these activations unless the user chose one."""
+        initializer, names = self.settings.initializer, [*map(self.activation, hidden), "linear"]
+        network = Network.random(len(features), [*widths, self.outputs], names, self.seed(), initializer)
+        if initializer == "scaled" and not isinstance(self.trainer, FirstOrder):
+            for matrix, name in zip(network.matrices(), names):
+                matrix *= 1.0 if name == "sin" or "exp" in names else FIRST_SIZE
+        if names[-3:-1] == list(CLIFF):
+            end_in_cliff(network, self.job.targets[target].normalizer)
+        if self.settings.trainer is None and self.job.regression and bends:
+            network = Bent.of(network, self.job.features.pliant[features])
         return self.start(network, features, target)
 
     def step_cost(self, fit: Fit, rows: int = ALL_ROWS) -> float:

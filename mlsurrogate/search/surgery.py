@@ -4,11 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core import ACTIVATIONS, Dense, Network
+from ..core import ACTIVATIONS, Dense, Network, Normalizer
 from ..core.arrays import Array
 from ..core.layers import INITIALIZERS
 
 FIRST_SIZE = 0.5  # of the usual initial weights: a start close to linear ends smoother
+
+
+# An output that crosses zero amid large values has a cliff there on the asinh scale. But it is a difference of two
+# smooth exponentials, so a stack for it can end with those, and with the map itself. Activations and their widths:
+CLIFF = {"exp": 2, "asinh": 1}
+
+
+def end_in_cliff(network: Network, target: Normalizer) -> None:
+    """Set the layers after the exponentials so that the stack gives the normalized asinh of their difference."""
+    difference, last = network.matrices()[-2:]
+    difference[...], last[...] = [1, -1, 0], np.append(1, -target.shift) / target.scale
 
 
 def width_for(inputs: int, outputs: int, depth: int, links: float) -> int:

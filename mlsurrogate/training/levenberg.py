@@ -12,7 +12,8 @@ with fresh residuals but the same J and the same factor of A. A correction costs
 far less than forming A. The first resembles geodesic acceleration (Transtrum and Sethna, 2012); later ones follow
 the valley further.
 
-The penalty a has one value for each input's weights and one for each layer's others. It follows MacKay's evidence
+The penalty a has one value for each input's weights and one for each layer's others, and one for any bends.
+ It follows MacKay's evidence
 rule (1992), a = noise variance * g / |w|^2, where g counts the weights of that group that the data determine.
 """
 
@@ -153,7 +154,7 @@ class _Descent:
 
 def penalty_groups(network: Network) -> Array:
     """Number the weights by the penalty that they share."""
-    groups = np.empty(network.weights.size, dtype=int)
+    groups = np.full(network.weights.size, len(network.layers) + network.inputs)  # any bends come last
     for i, matrix in enumerate(network.matrices(groups)):
         matrix[...] = i
     network.matrices(groups)[0][:, :-1] = len(network.layers) + np.arange(network.inputs)

@@ -30,9 +30,11 @@ class Posterior:
         determined = float((1 - (penalty + curvature.rounding) * (self.root**2).sum(axis=0)).clip(0, 1).sum())
         self.noise = noise_variance(loss, determined, samples)
         self.to_minimum = -self.root @ (point.gradient() + penalty * point.weights[point.live])  # in whitened weights
-        draws = self.xp.asarray(rng.standard_normal((DIRECTIONS, len(self.root))))
+        # A stored model has its bends among its maps, so the draws hold them still. They come last in the factor.
+        links = self.network.n_links
+        draws = self.xp.asarray(rng.standard_normal((DIRECTIONS, links)))
         self.directions = np.zeros((DIRECTIONS, mask.size))
-        self.directions[:, mask] = to_host(draws @ self.root) * np.sqrt(self.noise)
+        self.directions[:, np.flatnonzero(mask)[:links]] = to_host(draws @ self.root[:links, :links]) * self.noise**0.5
 
     def _whitened(self, samples: Samples) -> Array:
         """(weights, rows), such that its columns' products are the entries of J A^-1 J^T."""
