@@ -18,7 +18,6 @@ from .state import Search, Stage
 
 Pair = tuple[Part, Search]
 
-ALL_ROWS_GAIN = 0.85  # the error that remains once the process has also seen its fold
 WORTH = 0.9  # of the field's error; for less of a gain, the process is not worth its many links
 
 
@@ -35,7 +34,7 @@ def misses(part: Part, search: Search) -> dict[int, float]:
     job, blend = search.job, search.result
     unseen = blend.expected(job)
     rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0))
-    errors = rms(job.residuals(unseen[rows], blend.target, rows), axis=0) * (ALL_ROWS_GAIN if part.backstop else 1)
+    errors = rms(job.residuals(unseen[rows], blend.target, rows), axis=0)
     return dict(zip(part.slots.tolist(), np.minimum(errors, rms(job.judged, axis=0)) * job.judge.normalizer.scale))
 
 
@@ -60,7 +59,7 @@ def _restricted(part: Part, search: Search, kept: Array) -> Pair:
     weights = [*hidden, last[kept]]
     network = Network.from_matrices(fit.network.layers, weights, [matrix != 0 for matrix in weights])
     fit = replace(fit, progress=replace(fit.progress, network=network))
-    blend = replace(blend, fits=(fit,), unseen=blend.unseen[:, kept], correction=ALL_ROWS_GAIN)
+    blend = replace(blend, fits=(fit,), unseen=blend.unseen[:, kept])
     return replace(part, serves=f"{len(kept)} lesser components", slots=part.slots[kept]), replace(
         search, job=job, best=blend
     )

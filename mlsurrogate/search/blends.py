@@ -76,8 +76,10 @@ class Blend:
         if self.fits[0].fold is None and job.regression:
             unseen = np.mean([np.asarray(fit.unseen) for fit in fits], axis=0)
             return replace(self, fits=tuple(fits), unseen=unseen, correction=self.flattery(job))
-        pairs = zip(self.fits, fits)
-        return replace(self, fits=tuple(replace(a, progress=b.progress, directions=b.directions) for a, b in pairs))
+        # The share of the squared error that training rows do not show falls in proportion to the rows.
+        gain = np.mean([fit.held(job).mean() * max(0, 1 - fit.fitted / (fit.score + 1e-300)) for fit in self.fits])
+        taught = tuple(replace(a, progress=b.progress, directions=b.directions) for a, b in zip(self.fits, fits))
+        return replace(self, fits=taught, correction=self.flattery(job) * float(np.sqrt(1 - gain)))
 
     def expected(self, job: Job) -> Array:
         """`corrected`, with the residuals scaled to the RMS that is expected over the whole sampled region.

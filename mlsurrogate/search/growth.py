@@ -103,7 +103,7 @@ class Growth:
             recipes[1] = replace(recipes[1], target=(champion.target + 1) % len(search.job.targets))
             starts = [recipe.start(search, maps[search.rng.integers(len(maps))])[0] for recipe in recipes]
             return min((yield from search.train(starts, work, self.rows)), key=lambda fit: fit.score)
-        for fit in contenders:
+        for fit in contenders if self.left > 3 * self.round else ():
             close = fit.score < 8 * champion.score and len(fit.network.layers) > 3
             if close and fit.target == champion.target and len(fit.features) <= len(champion.features):
                 contenders.remove(fit)
@@ -150,7 +150,7 @@ class Growth:
         starts = [fit.remapped(np.array(a), b) for a, b in sorted(maps - {(tuple(fit.features), fit.target)})]
         if not starts or work * len(starts) > self.left:
             return fit
-        return min([fit, *(yield from self.search.train(starts, work, self.rows))], key=lambda fit: fit.score)
+        return min([fit, *(yield from self.search.train(starts, work, self.rows))], key=self.search.merit)
 
     def _grown(self, fit: Fit) -> Fit:
         """The fit with about half as many links again, if the rows and the work that is left support them."""

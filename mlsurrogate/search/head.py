@@ -12,6 +12,7 @@ from .committee import convene
 from .designed import train_design
 from .fitting import Fit, Task
 from .growth import MOST_LINKS, Growth
+from .kriging import Kriging
 from .outliers import reinstate, set_aside
 from .plan import Part
 from .probes import choose_maps, choose_shape, linear_fits
@@ -118,7 +119,9 @@ def _stored(search: Search) -> Blend:
 def final_learning(search: Search, as_told: bool = False, frozen: bool = False, brief: bool = False) -> Stage[None]:
     """Train each member a little more, on every row."""
     blend, tasks = search.result, []
-    for fit in blend.fits:
+    # On all rows the folds' Gaussian processes would be one and the same, and their mean has seen every row already.
+    pupils = [fit for fit in blend.fits if len(blend.fits) == 1 or not isinstance(fit.trainer, Kriging)]
+    for fit in pupils:
         trainer, done = fit.trainer, fit.progress.steps
         work, rows, steps = np.inf, ALL_ROWS, max(done // 10, 10)
         if isinstance(trainer, FirstOrder):
@@ -128,7 +131,8 @@ def final_learning(search: Search, as_told: bool = False, frozen: bool = False, 
             work, rows = max((0.5 if frozen else FINAL) * search.budget, search.left) / len(blend.fits), FINAL_ROWS
             steps = 15 if brief or search.meets_goal() else 100 if fit.fold is not None else 300
         tasks.append(search.task(fit, work, rows, steps, final=True))
-    fits = yield from search.run(tasks)
+    taught = dict(zip(pupils, (yield from search.run(tasks))))
+    fits = [taught.get(fit, fit) for fit in blend.fits]
     # Where leave-one-out can still judge the result, it catches a network that has gone astray.
     kept = [old if old.fold is None and not new.score < 3 * old.score else new for old, new in zip(blend.fits, fits)]
     final, search.learned = blend.retrained(search.job, kept), True

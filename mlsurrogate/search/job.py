@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..core import CrossEntropy, Logistic, Loss, SquaredError, Transform, softmax
-from ..core.arrays import Array
+from ..core.arrays import Array, rms
 from ..training import Samples
 from .mapping import Features
 from .virtual import Virtual
@@ -97,6 +97,16 @@ class Job:
         The audit rows have no say in any choice, so that they can tell whether the choices flattered.
         """
         return max(self.tempered(unseen, target, ~self.split.audit if audited else None), WANDER * wander)
+
+    def unevenness(self, unseen: Array, target: int) -> float:
+        """A factor on the score that is lowest under the target on which the residuals are all of one size.
+
+        A fit gets the most out of noisy rows on that scale. Score times factor is Box and Cox's (1964) criterion.
+        """
+        rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (self.weight > 0))
+        own = np.abs(unseen[rows] - self.targets[target].forward(self.y[rows])) + 1e-30
+        judged = np.abs(self.residuals(unseen[rows], target, rows)) + 1e-30
+        return float(rms(own) / rms(judged) * np.exp(np.mean(np.log(judged / own))))
 
     def judged_size(self, z: Array, variance: Array, target: int, weight: Array) -> float:
         """The RMS, on the judged scale, of deviations of this variance (m,) from the network outputs z (m, 1)."""

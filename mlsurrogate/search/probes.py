@@ -56,7 +56,7 @@ def choose_maps(search: Search, linear: list[Fit]) -> Stage[list[Fit]]:
     job = search.job
 
     def handicapped(fit: Fit) -> float:
-        return fit.score * (BOLD_HANDICAP if job.features.bold[fit.features].any() else 1)
+        return search.merit(fit) * (BOLD_HANDICAP if job.features.bold[fit.features].any() else 1)
 
     starts = []
     for fit in sorted(linear, key=handicapped):

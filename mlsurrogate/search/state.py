@@ -175,6 +175,12 @@ class Search:
         """Take this as the best, and forget the fits before it."""
         self.best, self.pool = best, [] if best.planes or best.score == np.inf else [best]
 
+    def merit(self, fit: Fit) -> float:
+        """The score by which to choose among maps. Noise hides their differences in the score itself."""
+        if fit.score < ROUGH or fit.unseen is None or not self.job.regression:
+            return fit.score
+        return fit.score * self.job.unevenness(fit.unseen, fit.target)
+
     def alone(self, fit: Fit) -> Blend:
         return Blend.of_folds(self.job, [fit])
 

@@ -22,7 +22,7 @@ class Virtual(NamedTuple):
 def virtual_rows(x: Array, groups: Array, transform: Transform, rng: "np.random.Generator") -> Virtual:
     """Draw each column of x (n, d) on its own, and give weights to make up for a preference for its ends.
 
-    There are no rows if that seldom lands near the real ones, as when inputs depend on each other.
+    There are no rows if the inputs depend on each other, or if few draws land near the real rows.
     """
     x, groups, preference = x[:COUNT], groups[:COUNT], min(1.2 / np.sqrt(x.shape[1]), 0.9)
     turns = 2 * np.pi * rng.random((COUNT, x.shape[1]))
@@ -31,9 +31,16 @@ def virtual_rows(x: Array, groups: Array, transform: Transform, rng: "np.random.
     weight, known = (1 - preference * np.cos(turns)).prod(axis=1), transform.forward(x)
     apart = np.where(groups[:, None] == groups, np.inf, _squared_distances(known, known)).min(axis=1)
     near = _squared_distances(transform.forward(drawn), known).min(axis=1) <= FURTHER**2 * np.quantile(apart, 0.99)
-    near &= np.average(near, weights=weight) > 0.5
+    near &= np.average(near, weights=weight) > 0.5 and not _correlated(known, len(np.unique(groups)))
     columns = [_between(p, np.unique(column), rng) for p, column in zip(drawn[near].T, x.T)]
     return Virtual(np.column_stack(columns), weight[near])
+
+
+def _correlated(x: Array, runs: int) -> bool:
+    """Whether some direction is far thinner than chance makes it for independent columns (Marchenko and Pastur)."""
+    x = x[:, np.ptp(x, axis=0) > 0]
+    thinnest = np.linalg.svd((x - x.mean(axis=0)) / x.std(axis=0), compute_uv=False).min(initial=np.inf)
+    return bool(thinnest / np.sqrt(len(x)) < 0.7 * (1 - np.sqrt(x.shape[1] / runs)))
 
 
 def _squared_distances(a: Array, b: Array) -> Array:
