@@ -16,8 +16,14 @@ ROUND = 0.06  # of the budget
 MOST_LINKS = 2500
 MOST_ROWS = 30_000
 OVERTIME = 1.7
+HARD = 0.1  # a score above this after the first rounds
 START_STEPS = 110
 STARVED = 6  # a fit this many times better on its own rows than on others lacks rows, not units or training
+
+
+def _promise(fit: Fit) -> float:
+    """The score, allowing for what is to come: on a hard problem, bounded units start slower and stall later."""
+    return fit.score * (0.7 if fit.score > HARD and "tanh" in activations(fit.network) else 1)
 
 
 class Growth:
@@ -75,6 +81,7 @@ class Growth:
 
     def _race(self, contenders: list[Fit]) -> Stage[list[Fit]]:
         """Give the best of each activation, shallow and deep, another round, since a slow starter may end ahead."""
+        contenders = sorted(contenders, key=_promise)
         leaders = {tuple(activations(fit.network)): fit for fit in reversed(contenders)}
         racing = [fit for fit in contenders if fit in leaders.values() and fit.score < 5 * contenders[0].score][:3]
         if (
@@ -84,9 +91,9 @@ class Growth:
             or self.round < 8 * self.search.step_cost(racing[0], SHAPE_ROWS)
         ):
             return contenders
-        work, rows = (1.2, min(self.rows, 2 * SHAPE_ROWS)) if contenders[0].score > 0.1 else (0.7, self.rows)
+        work, rows = (1.2, min(self.rows, 2 * SHAPE_ROWS)) if contenders[0].score > HARD else (0.7, self.rows)
         raced = yield from self.search.train(racing, work * self.round, rows)
-        return sorted([*raced, *(fit for fit in contenders if fit not in racing)], key=lambda fit: fit.score)
+        return sorted([*raced, *(fit for fit in contenders if fit not in racing)], key=_promise)
 
     def _challenger(self, contenders: list[Fit]) -> Stage[Fit | None]:
         """A contender that was close, since it has a head start, or else a new start if it has time to catch up."""
@@ -112,7 +119,7 @@ class Growth:
 
     def _follow(self, fit: Fit) -> Stage[Fit]:
         """Train one network, with more rows or units as it needs them, until it stops gaining."""
-        search, best, idle, grew = self.search, fit, 0, False
+        search, best, idle, grew, scores = self.search, fit, 0, False, [fit.score]
         while idle < 2 and not (best.unseen is not None and self.done(best)):
             rough, lacks_rows = fit.score > ROUGH, self.rows < min(search.training_rows, MOST_ROWS)
             overfits = fit.score > (1.4 if rough else 3) * fit.fitted
@@ -127,10 +134,11 @@ class Growth:
             gained = fit.score < (0.96 if rough else 0.85) * best.score
             if (
                 self.left < self.round
-                and ROUGH < fit.score < 0.93 * best.score
+                and ROUGH < fit.score < 0.8 * scores[-3:][0]
                 and not (self.extended or self.finished)
             ):
                 search.budget, self.extended = OVERTIME * search.budget, True  # hard, not noisy: it is still learning
+            scores.append(fit.score)
             starved = fit.score > STARVED * fit.fitted and not lacks_rows
             hopeless = bool(self.finished) and fit.score > 20 * self.champion.score and fit.progress.steps > 100
             idle, best = (

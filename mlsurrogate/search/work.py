@@ -15,7 +15,7 @@ USUAL_FACTORS, USUAL_PASSES = 2.0, 6.0  # in a Levenberg-Marquardt step
 
 def standard_budget(rows: int) -> float:
     """The work for one head. More rows support a larger network, which earns more work."""
-    return min(0.088 * rows**0.62 + min(rows / 30, 2) * min(400 / rows, 1), 14.5 * (rows / 3400) ** 0.12)
+    return min(0.088 * rows**0.62 + min(rows / 10, 4.5, 800 / rows), 14.5 * (rows / 3400) ** 0.12)
 
 
 def step_cost(trainer: Trainer, network: Network, rows: int, gpu: bool = False) -> float:
