@@ -228,10 +228,11 @@ def _class_errors(plan: Plan, probabilities: Array, rows: Array, floor: float) -
 
 
 def _told(plan: Plan, part: Part, search: Search, head: Head) -> HeadReport:
-    mapped: dict[str, list[object]] = {}
+    mapped: dict[str, dict[object, None]] = {}  # each column once, though the stacks may bend it differently
     for j, m in zip(head.inputs.columns.tolist(), head.inputs.maps):
-        mapped.setdefault(m.name, []).append(plan.data.inputs.names[j])
-    inputs = "; ".join(f"{name}({listing(names, 8)})" for name, names in mapped.items())
+        mapped.setdefault(m.name, {})[plan.data.inputs.names[j]] = None
+    inputs = "; ".join(f"{name}({listing(list(names), 8)})" for name, names in mapped.items())
+    inputs += ", bent" * (head.inputs.bends is not None)
     outputs = "/".join(dict.fromkeys(m.name for m in head.outputs.maps))
     shapes = [str(fit.network) for fit in search.result.fits]
     network = " + ".join(f"{shapes.count(s)} x {s}".removeprefix("1 x ") for s in dict.fromkeys(shapes))

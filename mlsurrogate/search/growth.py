@@ -55,28 +55,14 @@ class Growth:
             self.rows = SHAPE_ROWS
         contenders = yield from self._race(contenders)
         first = yield from self._follow(contenders.pop(0))
-        self.finished, failures = [(yield from disconnect(search, first, self.round / 2, self.rows))], 0
+        self.finished = [(yield from disconnect(search, first, self.round / 2, self.rows))]
         if search.job.split.unaudited and first.score < ROUGH:
             yield from self._audit()
-        # Growth has stalled, so chance decides the rest: where a network goes astray between rows differs by start.
-        while (
-            not self.done(self.champion)
-            and (self.champion.score < ROUGH or search.minor)
-            and failures < 4 * search.stretch**0.5
-        ):
-            before, challenger = search.result.score, (yield from self._challenger(contenders))
-            if challenger is None:
-                break
-            self.finished.append((yield from self._follow(challenger)))
-            failures = 0 if search.result.score < 0.95 * before else failures + 1
+        stalled = yield from self._challenge(contenders)
+        search.reason = "no_further_gain" if stalled else "work_budget"
         small_enough = [blend for blend in search.pool if blend.links <= search.cap]
         if search.job.split.unaudited and small_enough and not search.result.planes:
             search.best = consensus(search.job, small_enough, MOST_MEMBERS, search.cap)
-        search.reason = (
-            "work_budget"
-            if (failures < 4 and self.champion.score < ROUGH) or self.left < self.round / 2
-            else "no_further_gain"
-        )
         return self.champion
 
     def _race(self, contenders: list[Fit]) -> Stage[list[Fit]]:
@@ -84,16 +70,25 @@ class Growth:
         contenders = sorted(contenders, key=_promise)
         leaders = {tuple(activations(fit.network)): fit for fit in reversed(contenders)}
         racing = [fit for fit in contenders if fit in leaders.values() and fit.score < 5 * contenders[0].score][:3]
-        if (
-            len(racing) < 2
-            or self.left < 4 * self.round
-            or self.done(contenders[0])
-            or self.round < 8 * self.search.step_cost(racing[0], SHAPE_ROWS)
-        ):
+        affordable = self.left >= 4 * self.round >= 32 * self.search.step_cost(contenders[0], SHAPE_ROWS)
+        if len(racing) < 2 or not affordable or self.done(contenders[0]):
             return contenders
         work, rows = (1.2, min(self.rows, 2 * SHAPE_ROWS)) if contenders[0].score > HARD else (0.7, self.rows)
         raced = yield from self.search.train(racing, work * self.round, rows)
         return sorted([*raced, *(fit for fit in contenders if fit not in racing)], key=_promise)
+
+    def _challenge(self, contenders: list[Fit]) -> Stage[bool]:
+        """Follow other starts, since each goes astray in other places. Return whether gains ran out before work."""
+        search, failures = self.search, 0
+        while not self.done(self.champion):
+            if (self.champion.score >= ROUGH and not search.minor) or failures >= 4 * search.stretch**0.5:
+                return True
+            before, challenger = search.result.score, (yield from self._challenger(contenders))
+            if challenger is None:
+                break
+            self.finished.append((yield from self._follow(challenger)))
+            failures = 0 if search.result.score < 0.95 * before else failures + 1
+        return False
 
     def _challenger(self, contenders: list[Fit]) -> Stage[Fit | None]:
         """A contender that was close, since it has a head start, or else a new start if it has time to catch up."""
@@ -132,19 +127,14 @@ class Growth:
             if self.rivals and fit.score > 0.75 * best.score and (fit.score > ROUGH or search.job.split.unaudited):
                 fit = yield from self._remap(fit, work)
             gained = fit.score < (0.96 if rough else 0.85) * best.score
-            if (
-                self.left < self.round
-                and ROUGH < fit.score < 0.8 * scores[-3:][0]
-                and not (self.extended or self.finished)
-            ):
-                search.budget, self.extended = OVERTIME * search.budget, True  # hard, not noisy: it is still learning
-            scores.append(fit.score)
+            hard = ROUGH < fit.score < 0.8 * scores[0]  # and not noisy, since it is still learning
+            if hard and self.left < self.round and not (self.extended or self.finished):
+                search.budget, self.extended = OVERTIME * search.budget, True
+            scores = [*scores[-2:], fit.score]
             starved = fit.score > STARVED * fit.fitted and not lacks_rows
             hopeless = bool(self.finished) and fit.score > 20 * self.champion.score and fit.progress.steps > 100
-            idle, best = (
-                0 if gained else 1 if lacks_rows and not rough else idle + 1 + starved,
-                min(fit, best, key=lambda fit: fit.score),
-            )
+            idle = 0 if gained else 1 if lacks_rows and not rough else idle + 1 + starved
+            best = min(fit, best, key=lambda fit: fit.score)
             if hopeless or (fit.progress.reason in ("exact", "diverged") and not lacks_rows):
                 break
         return best

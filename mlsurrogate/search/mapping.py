@@ -155,7 +155,7 @@ def output_maps(p: Array) -> list[Map]:
             maps.append(NegLog())
         elif 0 < np.abs(p).max() > 10 * np.median(np.abs(p)):
             maps.append(Asinh(float(np.median(np.abs(p[p != 0])))))
-    if isinstance(natural, Direct) and 0 <= low < 0.1 * middle and high < 1e100:
+    if isinstance(natural, Direct) and 0 <= low < 0.2 * middle and high < 1e100:
         maps.append(Square())
     if low > 0 and 0.9 < high < 1 and middle > 0:
         maps.append(Logit())

@@ -10,7 +10,6 @@ from ..core.layers import INITIALIZERS
 
 FIRST_SIZE = 0.5  # of the usual initial weights: a start close to linear ends smoother
 
-
 # An output that crosses zero amid large values has a cliff there on the asinh scale. But it is a difference of two
 # smooth exponentials, so a stack for it can end with those, and with the map itself. Activations and their widths:
 CLIFF = {"exp": 2, "asinh": 1}

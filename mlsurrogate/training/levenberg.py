@@ -12,9 +12,8 @@ with fresh residuals but the same J and the same factor of A. A correction costs
 far less than forming A. The first resembles geodesic acceleration (Transtrum and Sethna, 2012); later ones follow
 the valley further.
 
-The penalty a has one value for each input's weights and one for each layer's others, and one for any bends.
- It follows MacKay's evidence
-rule (1992), a = noise variance * g / |w|^2, where g counts the weights of that group that the data determine.
+The penalty a has one value for each input's weights, one for each layer's others, and one for any bends. It follows
+MacKay's evidence rule (1992), a = noise variance * g / |w|^2, where g counts the group's weights that the data fix.
 """
 
 from collections.abc import Iterator

@@ -1,0 +1,148 @@
+"""The parts by which the search gains its accuracy: bends, maps, virtual rows and the Gaussian process."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from toys import NEW, X, Y, error, inputs, truth
+
+import mlsurrogate as ms
+from mlsurrogate.core import Network, Normalizer, Transform
+from mlsurrogate.core.maps import Direct
+from mlsurrogate.search.kriging import ARC, Kriging, process_network
+from mlsurrogate.search.surgery import CLIFF, end_in_cliff
+from mlsurrogate.search.virtual import virtual_rows
+from mlsurrogate.training import Samples
+from mlsurrogate.training.bent import Bent, unbent
+from mlsurrogate.training.gauss_newton import Linearization
+
+pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.OutOfSampleWarning")
+
+NORMALIZED = (X - 0.5) * 4
+
+
+def fast(x, y, **settings):
+    return ms.Regressor(effort="fast", **settings).fit(x, y)
+
+
+def test_the_derivatives_by_bends_match_central_differences():
+    network = Bent.of(Network.random(3, [4, 1], "tanh", 1), np.array([True, False, True]), np.array([0.4, 0, -0.2]))
+
+    def outputs(live):
+        weights = np.zeros(len(network.weights))
+        weights[network.mask] = live
+        return Bent(network.layers, weights, network.mask)(NORMALIZED)[:, 0]
+
+    live = network.weights[network.mask]
+    measured = np.array([(outputs(live + step) - outputs(live - step)) / 2e-6 for step in 1e-6 * np.eye(len(live))])
+    point = Linearization(network, Samples(NORMALIZED, Y[:, None]))
+    assert_allclose(point.gradient(), measured @ (outputs(live) - Y), rtol=1e-6, atol=1e-7)
+    assert_allclose(np.hstack([block.copy() for block in point.jacobians()]), measured, atol=1e-7)
+
+
+def test_training_finds_the_rate_of_each_exponential():
+    y = np.exp(0.8 * NORMALIZED[:, :1]) - np.exp(-0.5 * NORMALIZED[:, 1:2]) + NORMALIZED[:, 2:]
+    start = Bent.of(Network.random(3, [1], "linear", 1), np.ones(3, dtype=bool))
+    trained = ms.LevenbergMarquardt(iterations=100).train(start, Samples(NORMALIZED, y)).network
+    assert_allclose(unbent(trained)[1], [0.8, -0.5, 0], atol=1e-5)
+
+
+def test_a_build_bends_only_the_inputs_that_were_left_to_it_and_can_go_on_from_there(tmp_path):
+    def rate(x):
+        return np.sin(np.exp(2 * x[:, 0]) / 2 + np.exp(-3 * x[:, 1]) + x[:, 2])
+
+    model = ms.Regressor(effort="fast", inputs=["a", ms.Column("b", "direct"), "c"])
+    model.fit(X, rate(X), checkpoint_address=tmp_path)
+    read = model.model_.heads[0].inputs
+    assert read.bends[read.columns == 0].all()
+    assert not read.bends[read.columns == 1].any()
+    assert "bent" in model.report_.heads[0].maps
+    more = inputs(400, seed=5)
+    for frozen in (True, False):
+        resumed = ms.Regressor(effort="fast")
+        resumed.fit(more, rate(more), checkpoint_to_start_build_from=tmp_path, freeze_structure=frozen)
+        assert error(resumed.predict(NEW), rate(NEW)) < 1e-3
+
+
+def test_a_distance_is_learned_as_its_square():
+    def distance(x):
+        return np.hypot(x[:, 0] - 0.5, x[:, 1] - x[:, 2])
+
+    x = inputs(600)
+    model = ms.Regressor().fit(x, distance(x))
+    assert model.report_.heads[0].maps.endswith("square")
+    assert error(model.predict(NEW), distance(NEW)) < 1e-5
+
+
+def test_a_cliff_ending_is_the_asinh_of_a_difference_of_exponentials():
+    network = Network.random(3, [*CLIFF.values(), 1], [*CLIFF, "linear"], 1)
+    end_in_cliff(network, Normalizer(np.array([0.5]), np.array([2.0])))
+    one, other = np.exp(network.matrices()[0] @ np.column_stack([X, np.ones(len(X))]).T)
+    assert_allclose(network(X)[:, 0], (np.arcsinh(one - other) - 0.5) / 2)
+
+
+def virtual(x):
+    transform = Transform(np.arange(3), (Direct(),) * 3, Normalizer.fit(x))
+    return virtual_rows(x, np.arange(len(x)), transform, np.random.default_rng(0))
+
+
+def test_virtual_rows_prefer_the_ends_and_their_weights_undo_that():
+    x = inputs(1000)
+    drawn, weight = virtual(x)
+    at_an_end = np.abs(drawn - 0.5) > 0.36  # as a tenth of the real values are
+    assert at_an_end.mean() > 0.18
+    assert_allclose(np.average(at_an_end, axis=0, weights=weight), 0.1, atol=0.03)
+    assert ((x.min(axis=0) <= drawn) & (drawn <= x.max(axis=0))).all()
+
+
+def test_virtual_rows_lie_between_the_levels_of_a_grid():
+    levels = np.arange(7) / 10
+    drawn, _ = virtual(np.reshape(np.meshgrid(levels, levels, levels), (3, -1)).T)
+    assert (np.abs(10 * drawn - (10 * drawn).round()) > 0.1).mean() > 0.4
+
+
+def test_inputs_that_depend_on_each_other_have_no_virtual_rows():
+    x = inputs(500)
+    assert not len(virtual(np.column_stack([x[:, :2], x[:, 0] - x[:, 1] + 0.5 * x[:, 2]])).x)
+
+
+def test_the_process_as_a_stack_equals_the_textbook_mean():
+    y = Y[:, None] + np.random.default_rng(1).normal(0, 0.05, (len(Y), 1))
+    network = Kriging().train(process_network(3, len(X), 1), Samples(NORMALIZED, y)).network
+    _, units, last = network.matrices()
+    steepness = np.hypot(units[0, :3], units[0, 3:6]) / 2
+    assert steepness[2] < 0.05 * steepness[0]  # the idle input
+
+    def covariance(x):
+        chords = 2 * np.sin((x[:, None] - NORMALIZED) * ARC / np.ptp(NORMALIZED, axis=0) / 2)
+        return np.exp(-(chords**2) @ steepness)
+
+    nugget = np.median((y - network(NORMALIZED))[:, 0] / last[0, :-1])
+    weights = np.linalg.solve(covariance(NORMALIZED) + nugget * np.eye(len(X)), y - y.mean())
+    new = (NEW - 0.5) * 4
+    assert_allclose(network(new), covariance(new) @ weights + y.mean(), atol=1e-7)
+    assert error(network(new)[:, 0], truth(NEW)) < 0.06
+
+
+def test_a_process_takes_over_the_ripples_of_a_field_and_can_be_resumed(tmp_path):
+    places = np.linspace(0, 1, 40)
+
+    def field(x):
+        smooth = x[:, :1] * places + np.exp(x[:, 1:2] * places**2) + x[:, 2:] * np.cos(3 * places)
+        return smooth + 0.003 * np.sin(30 * places * (x[:, :1] + x[:, 1:2] ** 2) + 5 * x[:, 2:])
+
+    x = inputs(300)
+    model = fast(x, field(x))
+    assert "lesser components" in model.report_.heads[-1].serves
+    missed = np.std(model.predict(NEW) - field(NEW))
+    assert missed < 0.001  # half the ripples' own size
+    model.save(tmp_path)
+    for frozen in (True, False):
+        resumed = ms.Regressor(effort="fast")
+        resumed.fit(x, field(x), checkpoint_to_start_build_from=tmp_path, freeze_structure=frozen)
+        assert np.std(resumed.predict(NEW) - field(NEW)) < 1.5 * missed
+
+
+def test_noise_in_proportion_to_the_output_leads_to_a_log():
+    x = inputs(400)
+    y = (0.3 + truth(x)) ** 2 * np.exp(np.random.default_rng(3).normal(0, 0.1, len(x)))
+    assert fast(x, y).report_.heads[0].maps.endswith("-> log")
