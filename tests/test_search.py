@@ -1,5 +1,7 @@
 """The parts by which the search gains its accuracy: bends, maps, virtual rows and the Gaussian process."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,8 +10,9 @@ from toys import NEW, X, Y, error, inputs, truth
 import mlsurrogate as ms
 from mlsurrogate.core import Network, Normalizer, Transform
 from mlsurrogate.core.maps import Direct
+from mlsurrogate.model import Stack
 from mlsurrogate.search.kriging import ARC, Kriging, process_network
-from mlsurrogate.search.surgery import CLIFF, end_in_cliff
+from mlsurrogate.search.surgery import CLIFF, set_cliff
 from mlsurrogate.search.virtual import virtual_rows
 from mlsurrogate.training import Samples
 from mlsurrogate.training.bent import Bent, unbent
@@ -75,7 +78,7 @@ def test_a_distance_is_learned_as_its_square():
 
 def test_a_cliff_ending_is_the_asinh_of_a_difference_of_exponentials():
     network = Network.random(3, [*CLIFF.values(), 1], [*CLIFF, "linear"], 1)
-    end_in_cliff(network, Normalizer(np.array([0.5]), np.array([2.0])))
+    set_cliff(network, Normalizer(np.array([0.5]), np.array([2.0])))
     one, other = np.exp(network.matrices()[0] @ np.column_stack([X, np.ones(len(X))]).T)
     assert_allclose(network(X)[:, 0], (np.arcsinh(one - other) - 0.5) / 2)
 
@@ -146,3 +149,38 @@ def test_noise_in_proportion_to_the_output_leads_to_a_log():
     x = inputs(400)
     y = (0.3 + truth(x)) ** 2 * np.exp(np.random.default_rng(3).normal(0, 0.1, len(x)))
     assert fast(x, y).report_.heads[0].maps.endswith("-> log")
+
+
+@pytest.mark.parametrize("activation", CLIFF)
+def test_a_network_of_a_cliff_s_activation_grows_like_any_other(activation):
+    x = inputs(1500)
+    model = ms.Regressor(activation=activation, links_maximum_number=1500, time_limit=3).fit(x, truth(x))
+    assert error(model.predict(NEW), truth(NEW)) < 0.01
+
+
+def test_rows_without_weight_have_no_say_in_the_reported_error():
+    x, junk = inputs(300), np.arange(300) % 3 == 0
+    y = truth(x) + junk * np.random.default_rng(1).normal(0, 0.05, 300)
+    model = ms.Regressor(effort="fast").fit(x, y, sample_weight=np.where(junk, 1e-12, 1))
+    assert model.report_.overall < 1e-3
+
+
+def test_an_output_is_judged_only_where_it_has_rows():
+    x = inputs(400)
+    y = np.column_stack([truth(x), np.where(x[:, 0] > 0.5, np.nan, np.sin(5 * x[:, 0] * x[:, 1]) + x[:, 2])])
+    model, new = fast(x, y, missing="drop"), inputs(4000, seed=1)
+    new = new[new[:, 0] < 0.5]
+    actual = error(model.predict(new)[:, 1], np.sin(5 * new[:, 0] * new[:, 1]) + new[:, 2])
+    assert model.report_.error[1] < 10 * actual
+
+
+@pytest.mark.parametrize("keywords", [{}, {"valid_percentage": 30}])
+def test_a_model_that_is_a_process_can_be_resumed(keywords, tmp_path):
+    stored = fast(X[:100], Y[:100], disconnect_inputs_if_possible=False, links_maximum_number=4)
+    (head,) = stored.model_.heads
+    samples = Samples(head.inputs.forward(X[:100]), head.outputs.forward(Y[:100, None]))
+    process = Stack.measured(Kriging().train(process_network(3, 100, 1), samples).network, samples.x)
+    stored.model_ = replace(stored.model_, heads=(replace(head, stacks=(process,)),))
+    stored.save(tmp_path)
+    resumed = ms.Regressor(effort="fast").fit(X[:120], Y[:120], checkpoint_to_start_build_from=tmp_path, **keywords)
+    assert error(resumed.predict(NEW), truth(NEW)) < 0.01

@@ -38,7 +38,7 @@ def assemble(
         head, unseen = _head(part, search)
         columns.append(np.full((len(data.x), len(part.slots)), np.nan))
         with np.errstate(all="ignore"):
-            columns[-1][part.rows] = head.outputs.inverse(unseen)
+            columns[-1][part.rows] = _as_expected(search, head.outputs.inverse(unseen))
         heads.append(head)
         told.append(_told(plan, part, search, head))
     if plan.constants:
@@ -110,7 +110,7 @@ def _head(part: Part, search: Search) -> tuple[Head, Array]:
     outputs = replace(part.ending or job.targets[blend.target], columns=part.slots)
     blank = Calibration(np.zeros(len(outputs)), NO_CALIBRATION)
     head = Head(job.features.transform.select(features).bent(bends), stacks, outputs, blank)
-    rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0))[:CALIBRATION_ROWS]
+    rows = job.known(unseen)[:CALIBRATION_ROWS]
     if not job.regression:
         scale = np.full(len(outputs), 1 / job.temperature(unseen[rows], rows))
         return replace(head, outputs=replace(outputs, normalizer=Normalizer(0 * scale, scale))), unseen
@@ -119,12 +119,23 @@ def _head(part: Part, search: Search) -> tuple[Head, Array]:
         # At a training row the head is surer than it would be had it not seen the row, so take the fits' own record.
         within = np.mean([np.asarray(fit.doubt)[rows, None] for fit in blend.fits], axis=0)
         doubt = within + np.var([np.asarray(fit.unseen)[rows] for fit in blend.fits], axis=0)
+        if job.split.unaudited:  # too few rows to show the region's errors by themselves
+            wrong *= max(blend.magnification(job), 1)
     else:
         # Members agree more on rows that they trained on than they will on new ones, where they agree more than
         # the two recipes behind `scatter` did. So go halfway between the two.
         doubt = head.doubt(bend(job.x[np.ix_(rows, features)], bends))
         doubt *= max(blend.scatter * np.mean(wrong**2) / (doubt.mean() + 1e-300), 1.0) ** 0.5
-    return _pinned(replace(head, calibration=calibrate(wrong, doubt)), job.y, blend.expected(job))
+    return _pinned(replace(head, calibration=calibrate(wrong, doubt)), job.y, unseen)
+
+
+def _as_expected(search: Search, predicted: Array) -> Array:
+    """Physical predictions of unseen rows, moved so that they miss by the error that is expected on new ones."""
+    job, factor = search.job, search.result.magnification(search.job)
+    if factor == 1:
+        return predicted
+    moved = job.judge.inverse(job.judged + factor * (job.judge.forward(predicted) - job.judged))
+    return np.where(np.isfinite(moved) & (job.weight[:, None] > 0), moved, predicted)  # a failed run's miss is certain
 
 
 def _features(fits: Sequence[Fit], keep_all: bool) -> tuple[Array, Array, list[Array]]:

@@ -32,10 +32,15 @@ def train_backstop(search: Search) -> Stage[None]:
 def misses(part: Part, search: Search) -> dict[int, float]:
     """The RMS error of each of a head's components, in the units of the coefficients. Their mean would miss no more."""
     job, blend = search.job, search.result
-    unseen = blend.expected(job)
-    rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0))
-    errors = rms(job.residuals(unseen[rows], blend.target, rows), axis=0)
+    rows = job.known(unseen := blend.corrected(job))
+    errors = job.size(job.residuals(unseen[rows], blend.target, rows), rows) * blend.magnification(job)
     return dict(zip(part.slots.tolist(), np.minimum(errors, rms(job.judged, axis=0)) * job.judge.normalizer.scale))
+
+
+def taken_over(own: dict[int, float], backstop: dict[int, float]) -> dict[int, float]:
+    """The backstop's misses, for the components that it should serve instead of their own heads."""
+    better = {slot: miss for slot, miss in backstop.items() if miss < own[slot]}
+    return better if np.linalg.norm(list((own | better).values())) < WORTH * np.linalg.norm(list(own.values())) else {}
 
 
 def shared_out(pairs: Sequence[Pair], outputs: int) -> list[Pair]:
@@ -43,8 +48,7 @@ def shared_out(pairs: Sequence[Pair], outputs: int) -> list[Pair]:
     others = [(part, search) for part, search in pairs if not part.backstop]
     for part, search in (pair for pair in pairs if pair[0].backstop):
         own = {slot: miss for pair in others if pair[0].slots[0] >= outputs for slot, miss in misses(*pair).items()}
-        taken = {slot: miss for slot, miss in misses(part, search).items() if miss < own[slot]}
-        if np.linalg.norm(list((own | taken).values())) < WORTH * np.linalg.norm(list(own.values())):
+        if taken := taken_over(own, misses(part, search)):
             kept = [pair for pair in others if pair[0].slots[0] not in taken]
             return [*kept, _restricted(part, search, np.flatnonzero(np.isin(part.slots, list(taken))))]
     return others

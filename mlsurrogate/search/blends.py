@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.arrays import Array, rms
-from .fitting import Fit
-from .job import WANDER, Job
+from .fitting import WANDER, Fit
+from .job import Job
 from .linear import Ridge
 
 
@@ -36,8 +36,8 @@ class Blend:
         fits, unseen = tuple(fit for b in blends for fit in b.fits), np.mean([b.unseen for b in blends], axis=0)
         if fits[0].fold is not None:
             return cls(fits, unseen, job.score(unseen, fits[0].target))
-        wander = np.linalg.norm([fit.wander for fit in fits]) / len(fits)
-        return cls(fits, unseen, job.left_out_score(unseen, float(wander), fits[0].target))
+        bound = np.linalg.norm([fit.bound for fit in fits]) / len(fits)  # reached if their errors are unrelated
+        return cls(fits, unseen, job.left_out_score(unseen, float(bound), fits[0].target))
 
     @property
     def target(self) -> int:
@@ -55,12 +55,13 @@ class Blend:
         """By how much the residuals of `unseen` are too small. For leave-one-out, the audit rows tell."""
         if self.correction is not None or self.fits[0].fold is not None or self.planes:
             return self.correction or 1.0
-        known, audit = ~np.isnan(self.unseen[:, 0]) & (job.weight > 0), job.split.audit
-        if not (known & audit).any() or not (known & ~audit).any():
+        rows = job.known(self.unseen)
+        audit = job.split.audit[rows]
+        if audit.all() or not audit.any():
             return job.split.flattery
         # Compare the bulk of the rows, since a few audit rows say little about the tail.
-        roots = np.sqrt(np.abs(self.unseen - job.targets[self.target].forward(job.y)))
-        return max(float(roots[known & audit].mean() / (roots[known & ~audit].mean() + 1e-300)) ** 2, 1.0)
+        roots = np.sqrt(np.abs(self.unseen - job.targets[self.target].forward(job.y)))[rows]
+        return max(float(roots[audit].mean() / (roots[~audit].mean() + 1e-300)) ** 2, 1.0)
 
     def corrected(self, job: Job) -> Array:
         """`unseen`, with residuals of the size that new rows will show."""
@@ -77,34 +78,35 @@ class Blend:
             unseen = np.mean([np.asarray(fit.unseen) for fit in fits], axis=0)
             return replace(self, fits=tuple(fits), unseen=unseen, correction=self.flattery(job))
         # The share of the squared error that training rows do not show falls in proportion to the rows.
-        gain = np.mean([fit.held(job).mean() * max(0, 1 - fit.fitted / (fit.score + 1e-300)) for fit in self.fits])
+        gains = [
+            old.held(job).mean() * max(0, 1 - old.fitted / (old.score + 1e-300)) * (new is not old)
+            for old, new in zip(self.fits, fits)
+        ]
+        gain = np.mean(gains) if len(job.split.folds) > 1 else 0  # a single hold-out is reported as it was measured
         taught = tuple(replace(a, progress=b.progress, directions=b.directions) for a, b in zip(self.fits, fits))
         return replace(self, fits=taught, correction=self.flattery(job) * float(np.sqrt(1 - gain)))
 
-    def expected(self, job: Job) -> Array:
-        """`corrected`, with the residuals scaled to the RMS that is expected over the whole sampled region.
+    def magnification(self, job: Job) -> float:
+        """The factor from the RMS of `corrected` to the RMS that is expected over the whole sampled region.
 
         Leave-one-out sees that RMS through a few extreme rows, so it is off several times, either way. The posterior
-        sees the whole region, and all the rows left out tell by how much it is too sure.
+        sees the whole region, and the rows left out tell by how much it is too sure, which is itself half believed.
         """
-        unseen = self.corrected(job)
-        if self.fits[0].fold is not None or self.planes:
-            return unseen
-        truth, rows = (
-            job.targets[self.target].forward(job.y),
-            np.flatnonzero(~np.isnan(unseen[:, 0]) & (job.weight > 0)),
-        )
+        if self.fits[0].fold is not None or self.planes or not len(rows := job.known(self.unseen)):
+            return 1.0
+        unseen, truth = self.corrected(job), job.targets[self.target].forward(job.y)[rows]
         fitted = np.mean([fit.network(job.x[np.ix_(rows, fit.features)]) for fit in self.fits], axis=0)
-        floor, share = rms(fitted - truth[rows]), len(self.fits) ** -0.5  # the members' errors are half alike
-        doubt = share * np.mean([np.asarray(fit.doubt)[rows] for fit in self.fits], axis=0)
-        boldness = rms((unseen - truth)[rows, 0] / np.sqrt(floor**2 + doubt + 1e-300))
-        wander = WANDER * rms(np.array([fit.wander for fit in self.fits])) * share**0.5
-        wanted = boldness * np.hypot(rms(job.residuals(fitted, self.target, rows)), wander)
-        scale = wanted / (job.score(unseen, self.target) + 1e-300)
-        return truth + (unseen - truth) * np.where(job.weight > 0, scale, 1.0)[:, None]  # a failed run is no guess
+        share = len(self.fits) ** -0.5  # of a member's variance that stays in the mean: their errors are half alike
+        doubt = share * np.mean([np.asarray(fit.doubt)[rows, None] for fit in self.fits], axis=0)
+        boldness = job.size(
+            (unseen[rows] - truth) / np.sqrt(job.size(fitted - truth, rows) ** 2 + doubt + 1e-300), rows
+        )
+        wander = 1.25 * WANDER * rms(np.array([fit.wander for fit in self.fits])) * share**0.5
+        expected = boldness**0.5 * np.hypot(job.size(job.residuals(fitted, self.target, rows), rows), wander)
+        return float(expected[0] / (job.score(unseen, self.target) + 1e-300))
 
     def error(self, job: Job) -> float:
-        return max(job.error(self.expected(job), self.target), self.floor)
+        return max(job.error(self.corrected(job), self.target) * self.magnification(job), self.floor)
 
 
 def consensus(job: Job, blends: Sequence[Blend], most_fits: int, most_links: float) -> Blend:

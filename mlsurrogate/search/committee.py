@@ -122,7 +122,7 @@ def _as_ensemble(job: Job, blend: Blend, screened: list[Blend]) -> Blend:
     peers = [b for b in screened[1:] if b.target == winner.target and b.score < 1.3 * winner.score]
     if not job.regression or not peers or len(blend.fits) == 1:
         return blend
-    rows = np.flatnonzero(~np.isnan(winner.unseen[:, 0]) & (job.weight > 0))
+    rows = job.known(winner.unseen)
     own, *others = (job.residuals(b.unseen[rows], b.target, rows) for b in (winner, *peers))
     variance = min(np.mean((own - other) ** 2) / 2 for other in others)
     scatter = float(variance) / winner.score**2

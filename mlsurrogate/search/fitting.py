@@ -15,9 +15,10 @@ from ..training import LevenbergMarquardt, Progress, Samples, Trainer
 from ..training.bent import STRAIGHT, Bent, unbent
 from ..training.levenberg import CountedProgress, penalty_groups
 from ..training.posterior import Posterior
-from .job import WANDER, Job
+from .job import Job
 from .work import step_cost, work_done
 
+WANDER = 2.0  # how much further networks err between rows than their posterior says
 SCORED_ROWS = 10_000  # enough to know an error well
 TELLING_ROWS = 1000  # rows that really are unseen, from which their plain RMS is trusted
 
@@ -37,6 +38,7 @@ class Fit:
     score: float = np.inf
     fitted: float = np.inf  # the score on its own training rows
     wander: float = 0.0  # the RMS of the posterior's deviation over the sampled region, on the scale of the score
+    bound: float = 0.0  # the least score that its wander, and any rows beyond those it trained on, allow
     work: float = 0.0  # that its last task took
     seconds: float = 0.0
 
@@ -52,15 +54,17 @@ class Fit:
     def held(self, job: Job) -> Array:
         return job.split.audit if self.fold is None else job.split.folds[self.fold]
 
-    def remapped(self, features: Array, target: int) -> "Fit":
+    def remapped(self, job: Job, features: Array, target: int) -> "Fit":
         """Go on under other maps of the same columns. A bend that was learned for another map starts anew."""
-        plain, bends = unbent(self.network)
-        network = Bent.of(plain, bends != 0, np.where(features == self.features, bends, STRAIGHT))
-        return Fit(features, target, self.trainer, replace(self.progress, network=network, damping=None), self.fold)
+        bends = unbent(self.network)[1]
+        bends = np.where(features == self.features, bends, STRAIGHT * (job.features.pliant[features] & bends.any()))
+        fit = self.reshaped(self.plain, np.arange(len(features)), bends)
+        return replace(fit, features=features, target=target, progress=replace(fit.progress, damping=None))
 
-    def reshaped(self, network: Network, kept: Array) -> "Fit":
+    def reshaped(self, network: Network, kept: Array, bends: Array | None = None) -> "Fit":
         """Go on from a plain network of the same depth that reads the features at the positions `kept`."""
-        penalty, old, bends = self.progress.penalty, self.network, unbent(self.network)[1][kept]
+        penalty, old = self.progress.penalty, self.network
+        bends = unbent(old)[1][kept] if bends is None else bends
         network = Bent.of(network, bends != 0, bends)
         if penalty is not None:
             by_group, depth = np.zeros(len(old.layers) + old.inputs + 1), len(old.layers)
@@ -116,7 +120,8 @@ class Task:
     def assess(self, progress: Progress, xp: Any) -> Fit:
         """Predict the rows of other groups than those trained on and, if the job allows, leave out each of those."""
         job, fit, trained = self.job, self.fit, self.training_rows()
-        unseen, doubt, directions, wander = np.full(job.y.shape, np.nan), np.zeros(len(job)), None, 0.0
+        unseen, doubt, directions = np.full(job.y.shape, np.nan), np.zeros(len(job)), None
+        wander = bound = 0.0
         other = fit.held(job) & (not self.final)
         if fit.fold is None:
             other = ~np.isin(job.groups, job.groups[trained])
@@ -130,20 +135,17 @@ class Task:
             if fit.fold is None:
                 unseen[trained, 0], doubt[trained] = posterior.left_out(job.groups[trained])
                 wander = self._wander(posterior, xp, unseen, doubt) if len(progress.network.layers) > 1 else 0.0
-                if not self.final and (chosen := other & ~job.split.audit).sum() > TELLING_ROWS:
-                    wander = max(wander, job.score(unseen, fit.target, chosen) / WANDER)
+                telling = not self.final and (chosen := other & ~job.split.audit).sum() > TELLING_ROWS
+                bound = max(WANDER * wander, job.score(unseen, fit.target, chosen) if telling else 0.0)
         seen = np.full(job.y.shape, np.nan)
         seen[trained[:2000]] = progress.network(job.x[np.ix_(trained[:2000], fit.features)])
         if fit.fold is None:
-            score, fitted = (
-                job.left_out_score(unseen, wander, fit.target, not self.final),
-                job.tempered(seen, fit.target),
-            )
+            score = job.left_out_score(unseen, bound, fit.target, not self.final)
+            fitted = job.tempered(seen, fit.target)
         else:
             score, fitted = job.score(unseen, fit.target), job.score(seen, fit.target)
-        return Fit(
-            fit.features, fit.target, self.trainer, progress, fit.fold, unseen, doubt, directions, score, fitted, wander
-        )
+        found = unseen, doubt, directions, score, fitted, wander, bound
+        return Fit(fit.features, fit.target, self.trainer, progress, fit.fold, *found)
 
     def _wander(self, posterior: Posterior, xp: Any, unseen: Array, doubt: Array) -> float:
         """From the virtual rows or, for want of them, from the real ones as they were left out."""

@@ -10,7 +10,7 @@ from .inputs import disconnect
 from .probes import SHAPE_ROWS
 from .recipes import Small
 from .state import MOST_MEMBERS, ROUGH, Search, Stage
-from .surgery import CLIFF, activations, hidden_widths, widened
+from .surgery import CLIFF, activations, ends_in_cliff, hidden_widths, widened
 
 ROUND = 0.06  # of the budget
 MOST_LINKS = 2500
@@ -35,7 +35,7 @@ class Growth:
         # Long data, or a small budget, gives more rows only once a fit shows that it needs them.
         self.rows = 4 * SHAPE_ROWS if search.training_rows <= 4 * SHAPE_ROWS else 2 * SHAPE_ROWS
         self.finished: list[Fit] = []
-        self.extended = search.cap < np.inf or search.minor
+        self.may_extend = search.cap == np.inf and not search.minor
 
     @property
     def left(self) -> float:
@@ -128,8 +128,8 @@ class Growth:
                 fit = yield from self._remap(fit, work)
             gained = fit.score < (0.96 if rough else 0.85) * best.score
             hard = ROUGH < fit.score < 0.8 * scores[0]  # and not noisy, since it is still learning
-            if hard and self.left < self.round and not (self.extended or self.finished):
-                search.budget, self.extended = OVERTIME * search.budget, True
+            if hard and self.left < self.round and self.may_extend and not self.finished:
+                search.budget, self.may_extend = OVERTIME * search.budget, False
             scores = [*scores[-2:], fit.score]
             starved = fit.score > STARVED * fit.fitted and not lacks_rows
             hopeless = bool(self.finished) and fit.score > 20 * self.champion.score and fit.progress.steps > 100
@@ -145,15 +145,18 @@ class Growth:
         subsets = [offered.on_columns_of(rival.features, fit.features) for rival in rivals]
         maps = {(tuple(subset), fit.target) for subset in subsets if len(subset) == len(fit.features)}
         maps |= {(tuple(fit.features), rival.target) for rival in rivals}
-        starts = [fit.remapped(np.array(a), b) for a, b in sorted(maps - {(tuple(fit.features), fit.target)})]
+        starts = [
+            fit.remapped(self.search.job, np.array(a), b) for a, b in sorted(maps - {(tuple(fit.features), fit.target)})
+        ]
         if not starts or work * len(starts) > self.left:
             return fit
         return min([fit, *(yield from self.search.train(starts, work, self.rows))], key=self.search.merit)
 
     def _grown(self, fit: Fit) -> Fit:
         """The fit with about half as many links again, if the rows and the work that is left support them."""
-        search, layers = self.search, zip(hidden_widths(fit.network), activations(fit.network))
-        widths = [CLIFF.get(name) or max(width + 1, round(1.25 * width)) for width, name in layers]
+        search, widths = self.search, [max(width + 1, round(1.25 * width)) for width in hidden_widths(fit.network)]
+        if ends_in_cliff(fit.network):
+            widths[-2:] = CLIFF.values()
         larger = fit.reshaped(widened(fit.plain, widths, search.rng), np.arange(len(fit.features)))
         most = min(search.weights_supported, MOST_LINKS * (1 if search.job.gpu_id is None else 3))
         return (

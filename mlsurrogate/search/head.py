@@ -13,6 +13,7 @@ from .designed import train_design
 from .fitting import Fit, Task
 from .growth import MOST_LINKS, Growth
 from .kriging import Kriging
+from .linear import Ridge
 from .outliers import reinstate, set_aside
 from .plan import Part
 from .probes import choose_maps, choose_shape, linear_fits
@@ -76,7 +77,8 @@ def _contenders(search: Search, linear: list[Fit]) -> Stage[tuple[list[Fit], lis
     for fit in search.origin[:1]:
         network, first = fit.network, activations(fit.network)[0]
         fits_in = network.weights.size <= MOST_LINKS and network.n_links <= 3 * search.cap
-        if len(network.layers) > 1 and fits_in and first == search.activation(first) and not search.job.wide:
+        trained = len(network.layers) > 1 and not isinstance(fit.trainer, Ridge)
+        if trained and fits_in and first == search.activation(first) and not search.job.wide:
             return [_reconnected(search, fit)], []
     probes, weight = (yield from choose_maps(search, linear)), search.job.weight
     if not search.minor and (yield from set_aside(search, probes[0])):
@@ -120,7 +122,8 @@ def final_learning(search: Search, as_told: bool = False, frozen: bool = False, 
     """Train each member a little more, on every row."""
     blend, tasks = search.result, []
     # On all rows the folds' Gaussian processes would be one and the same, and their mean has seen every row already.
-    pupils = [fit for fit in blend.fits if len(blend.fits) == 1 or not isinstance(fit.trainer, Kriging)]
+    one_fold = len({fit.fold for fit in blend.fits}) == 1
+    pupils = [fit for fit in blend.fits if one_fold or not isinstance(fit.trainer, Kriging)]
     for fit in pupils:
         trainer, done = fit.trainer, fit.progress.steps
         work, rows, steps = np.inf, ALL_ROWS, max(done // 10, 10)
@@ -136,5 +139,6 @@ def final_learning(search: Search, as_told: bool = False, frozen: bool = False, 
     # Where leave-one-out can still judge the result, it catches a network that has gone astray.
     kept = [old if old.fold is None and not new.score < 3 * old.score else new for old, new in zip(blend.fits, fits)]
     final, search.learned = blend.retrained(search.job, kept), True
-    if search.target is None or search.meets_goal(final) or not search.meets_goal():
+    misses_target = search.target is not None and search.meets_goal() and not search.meets_goal(final)
+    if not misses_target and final.links <= max(search.cap, blend.links):
         search.best = final

@@ -5,7 +5,7 @@ import numpy as np
 from ..core.arrays import Array
 from .fitting import Fit
 from .job import Job
-from .state import Search, Stage
+from .state import GOOD_ENOUGH, Search, Stage
 from .surgery import with_inputs
 
 ROWS = 1000
@@ -36,8 +36,9 @@ def disconnect(search: Search, fit: Fit, work: float, rows: int) -> Stage[Fit]:
         for trimmed in (yield from search.train(starts, work / len(starts) ** 0.5, rows)) if starts else ():
             # Each idle input is one more way to bend to noise, which leave-one-out takes for skill.
             slack = 1.03 + min(0.01 * (len(effect) - len(trimmed.features)), 0.1)
-            if trimmed.score < slack * fit.score:
-                if trimmed.network.n_links <= search.cap and trimmed.score < 1.1 * slack * search.result.score:
+            if trimmed.score < max(slack * fit.score, GOOD_ENOUGH / 2):
+                best = min(blend.score for blend in search.pool or [search.result])  # a single fit, where there is one
+                if trimmed.network.n_links <= search.cap and trimmed.score < max(1.1 * slack * best, GOOD_ENOUGH / 2):
                     search.start_over(search.alone(trimmed))
                 fit = trimmed
                 break

@@ -11,8 +11,6 @@ from ..training import Samples
 from .mapping import Features
 from .virtual import Virtual
 
-WANDER = 2.0  # how much further networks err between rows than their posterior says
-
 SMOOTHING = 0.02  # of class targets, which keeps the logits finite where classes separate
 TEMPERATURES = np.geomspace(0.01, 10, 37)
 
@@ -72,6 +70,14 @@ class Job:
             y = self.targets[target].forward(y)
         return Samples(x, y, None if (weight == 1).all() else weight, self.loss)
 
+    def known(self, unseen: Array) -> Array:
+        """The rows that count, and for which `unseen` (n, k) has a prediction."""
+        return np.flatnonzero(~np.isnan(unseen[:, 0]) & (self.weight > 0))
+
+    def size(self, values: Array, rows: Array) -> Array:
+        """The weighted RMS of each column of values (rows, k)."""
+        return rms(values * np.sqrt(self.weight[rows, None] / self.weight[rows].mean()), axis=0)
+
     def residuals(self, z: Array, target: int, rows: Array) -> Array:
         """The judged errors (rows, k) of the network outputs z at these rows; for classes, of the probabilities."""
         if not self.regression:
@@ -89,24 +95,25 @@ class Job:
         size = self.score(unseen, target, among)
         return float(np.sqrt(size * min(1.48 * self._mean(unseen, target, among, 0.5), size)))
 
-    def left_out_score(self, unseen: Array, wander: float, target: int, audited: bool = True) -> float:
-        """The score of the predictions `unseen` by leave-one-out, of a network that may `wander` this far.
+    def left_out_score(self, unseen: Array, bound: float, target: int, audited: bool = True) -> float:
+        """The score of the predictions `unseen` by leave-one-out, which cannot be below `bound`.
 
         The formula is least sure of the few rows that dominate an RMS, so the score is tempered. But a network that
-        has shaped itself around single rows is wild between them, and its posterior tells.
+        has shaped itself around single rows is wild between them, and its posterior sets the bound.
         The audit rows have no say in any choice, so that they can tell whether the choices flattered.
         """
-        return max(self.tempered(unseen, target, ~self.split.audit if audited else None), WANDER * wander)
+        return max(self.tempered(unseen, target, ~self.split.audit if audited else None), bound)
 
     def unevenness(self, unseen: Array, target: int) -> float:
         """A factor on the score that is lowest under the target on which the residuals are all of one size.
 
         A fit gets the most out of noisy rows on that scale. Score times factor is Box and Cox's (1964) criterion.
         """
-        rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (self.weight > 0))
+        rows = self.known(unseen)
         own = np.abs(unseen[rows] - self.targets[target].forward(self.y[rows])) + 1e-30
         judged = np.abs(self.residuals(unseen[rows], target, rows)) + 1e-30
-        return float(rms(own) / rms(judged) * np.exp(np.mean(np.log(judged / own))))
+        slope = np.exp(np.average(np.log(judged / own), axis=0, weights=self.weight[rows]))
+        return float(np.mean(slope * self.size(own, rows) / self.size(judged, rows)))
 
     def judged_size(self, z: Array, variance: Array, target: int, weight: Array) -> float:
         """The RMS, on the judged scale, of deviations of this variance (m,) from the network outputs z (m, 1)."""
@@ -118,8 +125,8 @@ class Job:
         return float(np.sqrt(np.average(sizes[:, 0] ** 2, weights=weight)))
 
     def _mean(self, unseen: Array, target: int, among: Array | None, power: float) -> float:
-        known = ~np.isnan(unseen[:, 0]) & (self.weight > 0)
-        rows = np.flatnonzero(known if among is None else known & among)
+        rows = self.known(unseen)
+        rows = rows if among is None else rows[among[rows]]
         if not rows.size:
             return np.inf
         squares = np.mean(self.residuals(unseen[rows], target, rows) ** 2, axis=1)
@@ -127,12 +134,11 @@ class Job:
 
     def error(self, unseen: Array, target: int) -> float:
         """What a user is told: the worst output's RMS residual, or the share of wrong classes."""
-        rows = np.flatnonzero(~np.isnan(unseen[:, 0]) & (self.weight > 0))
+        rows = self.known(unseen)
         if not rows.size:
             return np.inf
         if self.regression:
-            squares = self.residuals(unseen[rows], target, rows) ** 2
-            return float(np.sqrt(np.average(squares, axis=0, weights=self.weight[rows]).max()))
+            return float(self.size(self.residuals(unseen[rows], target, rows), rows).max())
         z, y = unseen[rows], self.y[rows]
         wrong = (z[:, 0] > 0) != y[:, 0] if isinstance(self.loss, Logistic) else z.argmax(axis=1) != y.argmax(axis=1)
         return float(np.average(wrong, weights=self.weight[rows]))

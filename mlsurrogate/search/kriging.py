@@ -17,7 +17,7 @@ from ..training import Progress, Samples, Trainer
 from ..training.cholesky import Cholesky
 
 PROCESS = ["sin", "exp", "linear"]
-MOST_ROWS = 1000  # each is a unit
+MOST_UNITS = 1000  # one for each row
 TUNING_ROWS = 400
 TUNING_STEPS = 20
 ARC = 1.5  # radians that an input's range spans

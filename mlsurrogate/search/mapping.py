@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,9 +72,9 @@ class Features:
     bold: Array  # the features whose map is steep just outside the samples, and so must earn its place
     pliant: Array  # the features that a network may bend: those of which the user fixed nothing
 
-    @property
+    @cached_property
     def wide(self) -> bool:
-        return len(self.subsets[0]) > WIDE
+        return len(np.unique(self.transform.columns[self.subsets[0]])) > WIDE
 
     def on_columns_of(self, subset: Array, others: Array) -> Array:
         """The features of `subset` that read an input which one of the `others` reads too."""

@@ -1,7 +1,6 @@
 """From a data set to its heads: which outputs each serves, under which transforms, validated how."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from .dataset import Dataset
 from .fields import OWN_HEADS, Basis, find_basis
 from .fitting import Fit
 from .job import Job
-from .kriging import MOST_ROWS
+from .kriging import MOST_UNITS
 from .layout import Design
 from .mapping import Features, Scaling, input_features, output_maps
 from .splits import split_rows
@@ -59,12 +58,14 @@ class Plan:
         if self.settings.layers is not None:
             self.design = Design.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
         self._normalized: dict[Transform, Array] = {}
+        self._virtual: dict[bytes, Virtual] = {}
 
-    @cached_property
-    def _virtual(self) -> Virtual:
-        data = self.data
-        natural = input_features(data.x, data.inputs, data.given_inputs, self.settings, probe=False).transform
-        return virtual_rows(data.x, data.groups, natural, np.random.default_rng(self.settings.seed))
+    def _virtual_near(self, rows: Array) -> Virtual:
+        data, rng = self.data, np.random.default_rng(self.settings.seed)
+        if (key := rows.tobytes()) not in self._virtual:
+            natural = input_features(data.x, data.inputs, data.given_inputs, self.settings, probe=False).transform
+            self._virtual[key] = virtual_rows(data.x[rows], data.groups[rows], natural, rng)
+        return self._virtual[key]
 
     def add_fresh_heads(self) -> None:
         data, design, slots = self.data, self.design, np.arange(len(self.data.outputs))
@@ -101,7 +102,7 @@ class Plan:
             split = replace(split, audit=np.zeros(len(rows), dtype=bool), leave_one_out=False)
         judge = self._judge(y, slots) if isinstance(loss, SquaredError) else Transform.identity(np.arange(y.shape[1]))
         weight, groups = data.weight[rows], data.groups[rows]
-        virtual = self._virtual if split.leave_one_out else Virtual(data.x[:0], np.empty(0))
+        virtual = self._virtual_near(rows) if split.leave_one_out else Virtual(data.x[:0], np.empty(0))
         virtual = virtual._replace(x=features.transform.forward(virtual.x))
         job = Job(x, virtual, features, y, tuple(targets), judge, loss, weight, groups, split, self.gpu_id)
         self.parts.append(Part(serves, slots, rows, job, design, ending, share))
@@ -180,7 +181,7 @@ class Plan:
             add(f"components {OWN_HEADS + 1} to {count}", np.arange(OWN_HEADS, count))
         settings, lesser = self.settings, np.arange(MAJOR_COMPONENTS, min(count, OWN_HEADS))
         free = not (settings.links_maximum_number or settings.activation or settings.trainer or features.wide)
-        if free and len(lesser) > 1 and len(coefficients) <= MOST_ROWS and len(features.subsets[0]):
+        if free and len(lesser) > 1 and len(coefficients) <= MOST_UNITS and len(features.subsets[0]):
             add("lesser components", lesser, backstop=True)
 
     def _judge(self, y: Array, slots: Array) -> Transform:

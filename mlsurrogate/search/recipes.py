@@ -9,7 +9,7 @@ from ..core.arrays import Array
 from ..training import Adam, Progress, Soap
 from ..training.first_order import FirstOrder
 from .fitting import Fit, Task
-from .kriging import MOST_ROWS, Kriging, process_network
+from .kriging import MOST_UNITS, Kriging, process_network
 from .linear import Ridge, linear_network
 from .probes import LINEAR_ROWS, SCREENED, screened
 from .state import ALL_ROWS, Search
@@ -50,8 +50,8 @@ class Plane(Recipe):
 
 class Process(Recipe):
     def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        network = process_network(len(features), min(search.training_rows, MOST_ROWS), search.outputs)
-        return Fit(features, self.target, Kriging(), Progress(network, 0)), MOST_ROWS, 1
+        network = process_network(len(features), min(len(search.job), MOST_UNITS), search.outputs)
+        return Fit(features, self.target, Kriging(), Progress(network, 0)), MOST_UNITS, 1
 
 
 @dataclass(frozen=True, eq=False)

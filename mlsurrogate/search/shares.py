@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arguments.settings import EFFORTS
-from .backstop import misses
+from .backstop import misses, taken_over
 from .plan import Part, Plan
 from .state import GOOD_ENOUGH, Search
 from .work import standard_budget
@@ -69,11 +69,9 @@ class Shares:
         parts = self.plan.parts
         found = {i: misses(parts[i], self.searches[i]) for i in self.components}
         backstop = {slot: miss for i in self.components if parts[i].backstop for slot, miss in found.pop(i).items()}
+        taken = taken_over({slot: miss for own in found.values() for slot, miss in own.items()}, backstop)
         total = sum(float((self.searches[i].job.judge.normalizer.scale ** 2).sum()) for i in found)
-        return {
-            i: sum(min(miss, backstop.get(slot, miss)) ** 2 for slot, miss in own.items()) / total
-            for i, own in found.items()
-        }
+        return {i: sum(taken.get(slot, miss) ** 2 for slot, miss in own.items()) / total for i, own in found.items()}
 
     def error(self) -> float:
         """The error of the worst output, with a field counted as one."""

@@ -19,7 +19,7 @@ from ..training.first_order import FirstOrder
 from .blends import Blend, best_mixture
 from .fitting import Fit, Task
 from .job import Job
-from .surgery import CLIFF, FIRST_SIZE, end_in_cliff
+from .surgery import FIRST_SIZE, ends_in_cliff, set_cliff
 from .work import step_cost
 
 T = TypeVar("T")
@@ -121,9 +121,9 @@ class Search:
         network = Network.random(len(features), [*widths, self.outputs], names, self.seed(), initializer)
         if initializer == "scaled" and not isinstance(self.trainer, FirstOrder):
             for matrix, name in zip(network.matrices(), names):
-                matrix *= 1.0 if name == "sin" or "exp" in names else FIRST_SIZE
-        if names[-3:-1] == list(CLIFF):
-            end_in_cliff(network, self.job.targets[target].normalizer)
+                matrix *= 1.0 if name == "sin" or ends_in_cliff(network) else FIRST_SIZE
+        if ends_in_cliff(network):
+            set_cliff(network, self.job.targets[target].normalizer)
         if self.settings.trainer is None and self.job.regression and bends:
             network = Bent.of(network, self.job.features.pliant[features])
         return self.start(network, features, target)
@@ -167,7 +167,7 @@ class Search:
             kept = [blend for blend in self.pool if blend.fits[0] not in fits] + blends  # one state of each network
             self.pool = sorted((blend for blend in kept if not blend.planes), key=lambda blend: blend.score)[:POOL]
             gain = 0.03 if self.minor or self.stretch > 1 else 0.08
-            if len(self.pool) > 1:
+            if len(self.pool) > 1 and not self.meets_goal():
                 self.offer(best_mixture(self.job, self.pool, round(MOST_MEMBERS * self.stretch**0.4), self.cap, gain))
         return trained
 

@@ -15,7 +15,11 @@ FIRST_SIZE = 0.5  # of the usual initial weights: a start close to linear ends s
 CLIFF = {"exp": 2, "asinh": 1}
 
 
-def end_in_cliff(network: Network, target: Normalizer) -> None:
+def ends_in_cliff(network: Network) -> bool:
+    return activations(network)[-3:-1] == list(CLIFF)
+
+
+def set_cliff(network: Network, target: Normalizer) -> None:
     """Set the layers after the exponentials so that the stack gives the normalized asinh of their difference."""
     difference, last = network.matrices()[-2:]
     difference[...], last[...] = [1, -1, 0], np.append(1, -target.shift) / target.scale
