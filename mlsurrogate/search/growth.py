@@ -21,11 +21,6 @@ START_STEPS = 110
 STARVED = 6  # a fit this many times better on its own rows than on others lacks rows, not units or training
 
 
-def _promise(fit: Fit) -> float:
-    """The score, allowing for what is to come: on a hard problem, bounded units start slower and stall later."""
-    return fit.score * (0.7 if fit.score > HARD and "tanh" in activations(fit.network) else 1)
-
-
 class Growth:
     """Spends the search's budget, all but `reserve` of it, on fits that it trains one after another."""
 
@@ -67,7 +62,7 @@ class Growth:
 
     def _race(self, contenders: list[Fit]) -> Stage[list[Fit]]:
         """Give the best of each activation, shallow and deep, another round, since a slow starter may end ahead."""
-        contenders = sorted(contenders, key=_promise)
+        contenders = sorted(contenders, key=self._promise)
         leaders = {tuple(activations(fit.network)): fit for fit in reversed(contenders)}
         racing = [fit for fit in contenders if fit in leaders.values() and fit.score < 5 * contenders[0].score][:3]
         affordable = self.left >= 4 * self.round >= 32 * self.search.step_cost(contenders[0], SHAPE_ROWS)
@@ -75,7 +70,12 @@ class Growth:
             return contenders
         work, rows = (1.2, min(self.rows, 2 * SHAPE_ROWS)) if contenders[0].score > HARD else (0.7, self.rows)
         raced = yield from self.search.train(racing, work * self.round, rows)
-        return sorted([*raced, *(fit for fit in contenders if fit not in racing)], key=_promise)
+        return sorted([*raced, *(fit for fit in contenders if fit not in racing)], key=self._promise)
+
+    def _promise(self, fit: Fit) -> float:
+        """The merit, allowing for what is to come: on a hard problem, bounded units start slower and stall later."""
+        hard = any(HARD < fit.score < 0.85 * probe.score for probe in self.rivals[:1])  # noise would stop both alike
+        return self.search.merit(fit) * (0.7 if hard and "tanh" in activations(fit.network) else 1)
 
     def _challenge(self, contenders: list[Fit]) -> Stage[bool]:
         """Follow other starts, since each goes astray in other places. Return whether gains ran out before work."""

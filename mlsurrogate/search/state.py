@@ -176,10 +176,10 @@ class Search:
         self.best, self.pool = best, [] if best.planes or best.score == np.inf else [best]
 
     def merit(self, fit: Fit) -> float:
-        """The score by which to choose among maps. Noise hides their differences in the score itself."""
+        """The measure by which to choose maps and shapes. On noisy rows their scores alone are nearly the same."""
         if fit.score < ROUGH or fit.unseen is None or not self.job.regression:
             return fit.score
-        return fit.score * self.job.unevenness(fit.unseen, fit.target)
+        return float(np.hypot(fit.score, fit.wander)) * self.job.unevenness(fit.unseen, fit.target)
 
     def alone(self, fit: Fit) -> Blend:
         return Blend.of_folds(self.job, [fit])
