@@ -184,3 +184,21 @@ def test_a_model_that_is_a_process_can_be_resumed(keywords, tmp_path):
     stored.save(tmp_path)
     resumed = ms.Regressor(effort="fast").fit(X[:120], Y[:120], checkpoint_to_start_build_from=tmp_path, **keywords)
     assert error(resumed.predict(NEW), truth(NEW)) < 0.01
+
+
+def test_a_component_stays_in_the_basis_while_its_failed_runs_are_sorted_out(tmp_path):
+    t = np.linspace(0, 1, 40)
+
+    def field(x):
+        return np.outer(1.5 * x[:, 0] + x[:, 1] ** 2, np.sin(np.pi * t)) + np.outer(
+            x[:, 1] - x[:, 0] ** 2, np.sin(2 * np.pi * t)
+        )
+
+    x, new = np.random.default_rng(0).random((2, 300, 2))
+    y = field(x)
+    y[:3] += np.sin(2 * np.pi * t)
+    ms.Regressor(effort="fast").build(x, y, checkpoint_address=tmp_path)
+    # A build may stop after any round, and each round leaves a checkpoint.
+    for entry in ms.read_checkpoint(tmp_path):
+        model = ms.load_model_from_checkpoint(tmp_path, entry.number)
+        assert np.std(model.predict(0.1 + 0.8 * new) - field(0.1 + 0.8 * new)) < 0.1

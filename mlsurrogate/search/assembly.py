@@ -81,7 +81,8 @@ def assemble(
 
 def _useful(part: Part, search: Search, outputs: int) -> bool:
     """A component that is no better known than its mean is noise, and leaves the basis. The first always stays."""
-    return part.slots[0] <= outputs or search.result.score < 0.97
+    best = search.result  # measured afresh, since a search voids its scores when the rows that count change
+    return part.slots[0] <= outputs or search.job.tempered(best.unseen, best.target) < 0.97
 
 
 def _renumbered(heads: list[Head], vectors: Array, outputs: int) -> tuple[list[Head], Array]:
