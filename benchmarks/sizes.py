@@ -67,10 +67,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--effort", default="standard")
+    parser.add_argument("--seed", type=int, default=0, help="of our build")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ms.OutOfSampleWarning)
     x, y, rows, peer = CASES[options.case](np.random.default_rng(0))
-    ours = measure((ms.Classifier if y.dtype.kind == "i" else ms.Regressor)(effort=options.effort), x, y, rows)
+    kind = ms.Classifier if y.dtype.kind == "i" else ms.Regressor
+    ours = measure(kind(effort=options.effort, seed=options.seed), x, y, rows)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{options.case}: {ours}, {peak:.1f} GB; {type(peer).__name__}: {measure(peer, x, y, rows)}")
 
