@@ -202,3 +202,13 @@ def test_a_component_stays_in_the_basis_while_its_failed_runs_are_sorted_out(tmp
     for entry in ms.read_checkpoint(tmp_path):
         model = ms.load_model_from_checkpoint(tmp_path, entry.number)
         assert np.std(model.predict(0.1 + 0.8 * new) - field(0.1 + 0.8 * new)) < 0.1
+
+
+def test_with_many_rows_an_input_is_read_both_with_and_without_a_log():
+    def potential(x):
+        return 0.02 * x[:, 0] - 3 * np.log(x[:, 0]) + x[:, 1]
+
+    x, new = 10 ** np.random.default_rng(0).uniform(0, [3, 1], (2, 1000, 2))
+    model = fast(x, potential(x))
+    assert model.n_links_ <= 5  # a plane
+    assert_allclose(model.predict(new), potential(new), atol=1e-4)

@@ -14,6 +14,8 @@ from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square
 from ..core.normalizers import is_constant
 
 WIDE = 120  # inputs beyond which there are too many to try maps, or Levenberg-Marquardt, on all of them
+DOUBLED = 6  # inputs up to which a network may read each both with and without a log
+DOUBLED_ROWS = 500  # that this needs for each input; with fewer, the further weights cost as much as they gain
 PLIANT_LEVELS = 4  # values that an input needs for its bend to be more than a guess
 
 
@@ -108,7 +110,8 @@ def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settin
         if maps[2] != maps[1]:
             bold.append(options[-1][2])
     natural, logs, bold_logs, direct = np.array(options, dtype=int).reshape(-1, 4).T
-    subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct)}
+    both = np.union1d(bold_logs, direct) if len(columns) <= min(DOUBLED, len(x) / DOUBLED_ROWS) else natural
+    subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct, both)}
     transform = scaling.transform(x, [j for j, _ in position], [m for _, m in position], given)
     free = probe and scaling == Scaling("mean", "std", True) and settings.layers is None and len(columns) <= WIDE
     pliant = np.array([free and _is_pliant(x[:10_000, j], given.get(j)) for j, _ in position], dtype=bool)
