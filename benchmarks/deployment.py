@@ -21,8 +21,8 @@ import onnxruntime
 from emlearn.net import Wrapper
 
 import mlsurrogate as ms
+from mlsurrogate.core.text import aligned
 from mlsurrogate.export import to_c, to_onnx, to_python
-from mlsurrogate.model.tabular import aligned
 
 EMLEARN_NAMES = {"tanh": "tanh", "relu": "relu", "sigmoid": "logistic", "linear": "identity"}
 DESIGNS = [

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .core import Column as Column
     from .core import OutOfSampleError as OutOfSampleError
     from .core import OutOfSampleWarning as OutOfSampleWarning
+    from .data.tables import Table as Table
+    from .data.tables import read_table as read_table
     from .estimators import Classifier as Classifier
     from .estimators import Regressor as Regressor
     from .estimators import TargetMissedWarning as TargetMissedWarning
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from .storage.config import lock_config as lock_config
     from .storage.config import write_config as write_config
     from .storage.folder import ModelFileError as ModelFileError
-    from .storage.tables import Table as Table
-    from .storage.tables import read_table as read_table
     from .sweeps import sweep as sweep
     from .training import Adam as Adam
     from .training import LevenbergMarquardt as LevenbergMarquardt
@@ -46,7 +46,7 @@ _HOMES = {
     "storage.checkpoints": ["read_checkpoint"],
     "storage.config": ["lock_config", "write_config"],
     "storage.folder": ["ModelFileError"],
-    "storage.tables": ["Table", "read_table"],
+    "data.tables": ["Table", "read_table"],
     "sweeps": ["sweep"],
     "training": ["Adam", "LevenbergMarquardt", "Momentum", "Soap"],
 }

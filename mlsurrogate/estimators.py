@@ -8,11 +8,11 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from .arguments import RunOptions, Settings
-from .arguments.frames import column_names, columns_like, is_series, matched, row_weights, table
-from .arguments.labels import one_hot_like
 from .core.arrays import Array
 from .core.choices import check_number, warn
+from .data import RunOptions, Settings
+from .data.frames import column_names, columns_like, is_series, matched, row_weights, table
+from .data.labels import one_hot_like
 from .model import Flags, Model, Report
 from .model.display import model_html
 from .progress import ProgressLine
@@ -77,7 +77,8 @@ class Estimator(Parameters):
 
         If the build is interrupted, the best model so far stays usable, and its report says that it is unfinished.
         """
-        from .search import Build, Dataset, Validation  # here, so that a loaded model starts without it
+        from .data.dataset import Columns, Dataset, Validation  # here, so that a loaded model starts without them
+        from .search import Build
 
         check_keywords(settings, BUILD_KEYWORDS)
         given = {**self.get_params(), **self._run_options(), **settings}
@@ -92,7 +93,8 @@ class Estimator(Parameters):
         for path in filter(None, places):
             folder.check_writable(path)
         validation = Validation(validation_input_data, validation_output_data, validation_indices)
-        data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, origin)
+        like = None if origin is None else Columns(origin.inputs, origin.outputs, origin.classes)
+        data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, like)
         if any(places):
             surrogates.check_savable(data.classes)
         build, line = Build(data, chosen, options, origin, freeze_structure), ProgressLine(options.verbose)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .arguments.frames import column_names, columns_like, table
 from .core import Ranges
 from .core.arrays import Array
 from .core.choices import check_choice, check_number
+from .data.frames import column_names, columns_like, table
 from .estimators import Estimator
 from .model import Model
 

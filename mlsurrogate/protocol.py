@@ -8,8 +8,8 @@ from functools import cache
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from .arguments import SETTING_NAMES, RunOptions, Settings
 from .core.choices import check_choice
+from .data import SETTING_NAMES, RunOptions, Settings
 
 OPTION_NAMES = tuple(f.name for f in fields(RunOptions))
 DEFAULTS = {f.name: f.default for kind in (Settings, RunOptions) for f in fields(kind)}

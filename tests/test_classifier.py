@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import NEW, X, inputs, side, small_classifier, truth
 
 import mlsurrogate as ms
-from mlsurrogate.arguments import Settings
-from mlsurrogate.search import Dataset, Validation, dataset
+from mlsurrogate.data import Settings, dataset
+from mlsurrogate.data.dataset import Dataset, Validation
 
 LEVELS = np.digitize(truth(X), [0.95, 1.25])
 ONE_HOT = np.eye(3)[LEVELS]

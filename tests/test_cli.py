@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
-from mlsurrogate.arguments import SETTING_NAMES
 from mlsurrogate.cli import main
+from mlsurrogate.data import SETTING_NAMES
 
 QUICK = "--layers 3 1 --trainer LevenbergMarquardt(iterations=20)"
 X = np.random.default_rng(0).uniform(1, 2, (60, 2))

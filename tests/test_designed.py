@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
-from mlsurrogate.arguments import Settings
+from mlsurrogate.data import Settings
 from mlsurrogate.search.layout import Design
 
 

@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mlsurrogate as ms
-from mlsurrogate.arguments.settings import EFFORTS
+from mlsurrogate.data.settings import EFFORTS
 from mlsurrogate.search.fitting import Task
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2))

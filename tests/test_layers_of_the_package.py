@@ -14,9 +14,10 @@ ROOT = Path(ms.__file__).parent
 # A part imports only from earlier lines. Those on one line do not import each other.
 LAYERS = [
     ["core"],
-    ["model"],
+    ["data"],
     ["training"],
-    ["arguments"],
+    ["graph"],
+    ["model"],
     ["search", "storage"],
     ["protocol", "progress"],
     ["estimators"],

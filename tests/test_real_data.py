@@ -153,7 +153,7 @@ def test_the_few_inputs_that_matter_are_found_among_thousands():
 
 
 def test_long_data_is_sampled_from_a_memmap_but_its_range_is_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("mlsurrogate.search.dataset.MOST_ROWS", 2000)
+    monkeypatch.setattr("mlsurrogate.data.dataset.MOST_ROWS", 2000)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (50_000, 3))
     x[:] = inputs(50_000)
     model = fast(x, truth(x.astype(float)))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
-from mlsurrogate.storage.tables import read_table
+from mlsurrogate.data.tables import read_table
 
 nan, inf = np.nan, np.inf
 NAMES = ["rate", "head", "loss"]
@@ -298,7 +298,7 @@ def test_npy(tmp_path):
 
 @pytest.mark.parametrize("limit", ["reading.MAX_BYTES", "layout.MAX_COLUMNS"])
 def test_size_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(f"mlsurrogate.storage.tables.{limit}", 2)
+    monkeypatch.setattr(f"mlsurrogate.data.tables.{limit}", 2)
     with pytest.raises(ValueError, match="over the limit of 2"):
         read(CSV)
 
@@ -312,12 +312,12 @@ def test_bad_options(read, options):
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.filterwarnings("error")
 def test_where_a_block_of_rows_ends_makes_no_difference(read, monkeypatch, saving):
-    monkeypatch.setattr("mlsurrogate.storage.tables.text.BLOCK_CELLS", 1)
+    monkeypatch.setattr("mlsurrogate.data.tables.text.BLOCK_CELLS", 1)
     assert_array_equal(read(SAVINGS[saving]).values, VALUES)
 
 
 def test_line_numbers_stay_true_after_a_cell_that_spans_blocks(read, monkeypatch):
-    monkeypatch.setattr("mlsurrogate.storage.tables.text.BLOCK_CELLS", 1)
+    monkeypatch.setattr("mlsurrogate.data.tables.text.BLOCK_CELLS", 1)
     text = 'x,note\n1,"two\nlines"\n\n2,b\n'
     assert list(read(text)["note"]) == ["two lines", "b"]
     with pytest.raises(ValueError, match="line 6: 'odd'"):

@@ -10,8 +10,8 @@ from ..core.arrays import Array, rms
 from ..core.choices import check_number
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
+from ..core.text import LISTED, Tabular, listing
 from ..inspection import Comparison
-from ..model.tabular import LISTED, Tabular, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)

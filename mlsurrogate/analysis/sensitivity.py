@@ -16,9 +16,9 @@ import numpy as np
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..core.normalizers import is_constant
+from ..core.text import LISTED, Tabular
 from ..inspection import built, ignoring
 from ..model import Model
-from ..model.tabular import LISTED, Tabular
 from .sampling import Distributions, halton, is_fixed, physical, spreads
 
 REPEATS = 16

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import columns_like
-from ..arguments.labels import one_hot_like
 from ..core import Normalizer, Transform, natural_scale
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
+from ..data.frames import columns_like
+from ..data.labels import one_hot_like
 from ..inspection import Spread, built, ignoring
 from ..model import Model
 from .sampling import Distributions, is_fixed, physical, spreads

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import matched, table
 from ..core import Normalizer
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_flag, check_number, warn
+from ..data.frames import matched, table
 from ..protocol import not_fitted
 from ..storage import folder
 from ..storage.folder import PathLike

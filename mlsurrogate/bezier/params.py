@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import table
 from ..core.arrays import Array
 from ..core.choices import check_number
+from ..data.frames import table
 from .basis import lattice, lattice_size, spans
 
 TOLERANCE = 1e-5  # lets through shares that were stored in float32, or printed with six digits

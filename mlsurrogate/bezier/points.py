@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.frames import numbers
 from ..core.arrays import Array
+from ..data.frames import numbers
+from ..data.tables import read_table
 from ..storage.folder import PathLike, replace_file
-from ..storage.tables import read_table
 from .basis import Basis, Index
 
 LARGEST_FILE = 2**28

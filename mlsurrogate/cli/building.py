@@ -10,9 +10,9 @@ import numpy as np
 from ..core import Column
 from ..core.arrays import Array
 from ..core.choices import check_choice, warn
-from ..model.tabular import listing
+from ..core.text import listing
+from ..data.tables import Table
 from ..storage import config
-from ..storage.tables import Table
 from .words import SETTINGS, option, word
 
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..data.tables import BINARY_FORMATS, Table, read_table
 from ..estimators import Classifier, Estimator, Regressor
 from ..loading import load
 from ..model.display import model_text
 from ..storage import config, folder
 from ..storage.csv_text import csv_text
-from ..storage.tables import BINARY_FORMATS, Table, read_table
 from .building import build_arguments
 from .predicting import inputs_for, with_predictions
 from .words import READING

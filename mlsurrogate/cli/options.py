@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..arguments import RunOptions, Settings
 from ..core.choices import check_choice
-from ..storage.tables import read_table
+from ..data import RunOptions, Settings
+from ..data.tables import read_table
 from ..training import TRAINERS, Trainer
 from .commands import build, export, init, lock, predict, show
 from .words import READING, SETTINGS, option, word

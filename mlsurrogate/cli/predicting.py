@@ -7,9 +7,9 @@ import numpy as np
 
 from ..bezier import BezierSimplex
 from ..core.arrays import Array
-from ..model.tabular import listing
+from ..core.text import listing
+from ..data.tables import Table
 from ..storage import config
-from ..storage.tables import Table
 
 FLAG = "out_of_sample"
 

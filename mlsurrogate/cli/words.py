@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from ..arguments import RunOptions, Settings
+from ..data import RunOptions, Settings
 
 SETTINGS = [f for kind in (Settings, RunOptions) for f in fields(kind) if f.name != "executor"]
 READING: dict[str, dict[str, Any]] = {

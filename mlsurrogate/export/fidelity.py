@@ -9,8 +9,8 @@ from ..core import Map, natural_scale
 from ..core.arrays import Array, rms
 from ..core.maps import AbsLog, Direct, Sign
 from ..core.normalizers import is_constant
+from ..core.text import LISTED, aligned
 from ..model import Model
-from ..model.tabular import LISTED, aligned
 from .graph import Function
 
 PROBES = 2000

@@ -1,7 +1,7 @@
 """A model with its columns, as text for a terminal and as HTML for a notebook."""
 
+from ..core.text import LISTED, aligned, html_line, html_table, listing
 from .surrogate import Model
-from .tabular import LISTED, aligned, html_line, html_table, listing
 
 
 def model_text(model: Model) -> str:

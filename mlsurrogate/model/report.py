@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array
-from .tabular import LISTED, Tabular, listing
+from ..core.text import LISTED, Tabular, listing
 
 
 @dataclass(frozen=True)

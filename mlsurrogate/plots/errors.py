@@ -10,10 +10,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 
-from ..arguments.labels import one_hot_like
 from ..core import Ranges
 from ..core.arrays import Array, rms
 from ..core.choices import check_number
+from ..data.labels import one_hot_like
 from ..inspection import Comparison, built, position
 from .canvas import axes, input_scale, output_scale, plain, with_readable_ticks
 

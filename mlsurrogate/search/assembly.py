@@ -9,14 +9,14 @@ from ..core import Map, Normalizer, Transform, natural_scale
 from ..core.arrays import Array, blocks, rms
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
+from ..core.text import listing
 from ..core.transform import bend
 from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
 from ..model.parts import COVERAGES
-from ..model.tabular import listing
 from ..training.bent import unbent
+from ..training.ridge import linear_network
 from .backstop import shared_out
 from .fitting import Fit
-from .linear import linear_network
 from .mapping import WIDE
 from .plan import Part, Plan
 from .state import Search

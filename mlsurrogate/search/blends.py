@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.arrays import Array, rms
+from ..training.ridge import Ridge
 from .fitting import WANDER, Fit
 from .job import Job
-from .linear import Ridge
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.settings import RunOptions, Settings
+from ..core.devices import device
+from ..data.dataset import Dataset
+from ..data.settings import RunOptions, Settings
 from ..model import Model
 from .assembly import assemble
-from .dataset import Dataset
-from .fitting import Task, device
+from .fitting import Task
 from .head import final_learning, search_head
 from .plan import Plan
 from .resuming import add_stored_heads

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.devices import device
 from ..training import LevenbergMarquardt, Soap, Trainer
 from ..training.first_order import FirstOrder
 from ..training.gauss_newton import MOST_WEIGHTS
 from ..training.levenberg import DEFAULT_ITERATIONS
-from .fitting import Fit, Task, device
+from .fitting import Fit, Task
 from .layout import Design
 from .probes import choose_maps, linear_fits
 from .state import ALL_ROWS, Search, Stage

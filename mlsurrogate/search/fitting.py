@@ -1,7 +1,5 @@
 """One fit as a pure task: train a network for a while, then predict the rows that it has not seen."""
 
-import contextlib
-import importlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +9,7 @@ import numpy as np
 
 from ..core import Network
 from ..core.arrays import Array
+from ..core.devices import device
 from ..training import LevenbergMarquardt, Progress, Samples, Trainer
 from ..training.bent import STRAIGHT, Bent, unbent
 from ..training.levenberg import CountedProgress, penalty_groups
@@ -157,22 +156,3 @@ class Task:
         return job.judged_size(
             z, posterior.variance(Samples(x, z).on(xp)), self.fit.target, job.virtual.weight[: len(x)]
         )
-
-
-@contextlib.contextmanager
-def device(gpu_id: int | None) -> Iterator[Any]:
-    """Work on this GPU, or on the host for None, and yield the array module to use."""
-    if gpu_id is None:
-        yield np
-        return
-    try:
-        cupy = importlib.import_module("cupy")
-        count = cupy.cuda.runtime.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
-        raise RuntimeError(
-            f"use_gpu=True needs CuPy (the `gpu` extra) and a CUDA card, but: {error}. Leave it out to use the CPU"
-        ) from error
-    if gpu_id >= count:
-        raise RuntimeError(f"gpu_id is {gpu_id}, but CuPy finds {count} card(s), numbered from 0")
-    with cupy.cuda.Device(gpu_id):
-        yield cupy

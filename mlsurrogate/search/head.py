@@ -6,6 +6,7 @@ import numpy as np
 
 from ..training import LevenbergMarquardt
 from ..training.first_order import FirstOrder
+from ..training.ridge import Ridge
 from .backstop import train_backstop
 from .blends import Blend
 from .committee import convene
@@ -13,7 +14,6 @@ from .designed import train_design
 from .fitting import Fit, Task
 from .growth import MOST_LINKS, Growth
 from .kriging import Kriging
-from .linear import Ridge
 from .outliers import reinstate, set_aside
 from .plan import Part
 from .probes import choose_maps, choose_shape, linear_fits

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import Settings
 from ..core import INITIALIZERS, Dense, Network
 from ..core.arrays import Array
 from ..core.layers import POOLS
 from ..core.network import lay_out
-from ..model.tabular import listing
+from ..core.text import listing
+from ..data import Settings
 from ..training import Trainer
 
 

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arguments.settings import Settings
 from ..core import Column, Map, Normalizer, Ranges, Transform, natural_scale
 from ..core.arrays import Array
 from ..core.columns import NORMALIZATION_MODES
 from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square
 from ..core.normalizers import is_constant
+from ..data.settings import Settings
 
 WIDE = 120  # inputs beyond which there are too many to try maps, or Levenberg-Marquardt, on all of them
 DOUBLED = 6  # inputs up to which a network may read each both with and without a log

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..arguments.settings import Settings
 from ..core import ACTIVATIONS, CrossEntropy, Logistic, Loss, Map, Normalizer, SquaredError, Transform, natural_scale
 from ..core.arrays import Array, rms
 from ..core.maps import Direct, Logit, Sign
 from ..core.normalizers import is_constant
+from ..data.dataset import Dataset
+from ..data.settings import Settings
 from ..training import Adam
-from .dataset import Dataset
 from .fields import OWN_HEADS, Basis, find_basis
 from .fitting import Fit
 from .job import Job

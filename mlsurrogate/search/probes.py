@@ -4,8 +4,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.maps import Asinh
+from ..training.ridge import Ridge, linear_network, screen
 from .fitting import Fit
-from .linear import Ridge, linear_network, screen
 from .state import Search, Stage
 from .surgery import CLIFF, activations, width_for
 

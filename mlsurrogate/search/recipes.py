@@ -8,9 +8,9 @@ from ..core import Network
 from ..core.arrays import Array
 from ..training import Adam, Progress, Soap
 from ..training.first_order import FirstOrder
+from ..training.ridge import Ridge, linear_network
 from .fitting import Fit, Task
 from .kriging import MOST_UNITS, Kriging, process_network
-from .linear import Ridge, linear_network
 from .probes import LINEAR_ROWS, SCREENED, screened
 from .state import ALL_ROWS, Search
 from .surgery import activations, hidden_widths, width_for

@@ -11,12 +11,12 @@ from ..core.normalizers import is_constant
 from ..model import Head, Model
 from ..training import LevenbergMarquardt, Progress, Soap, Trainer
 from ..training.first_order import FirstOrder
+from ..training.ridge import Ridge
 from .fields import Basis, field_scale
 from .fitting import Fit
 from .growth import MOST_LINKS
 from .job import Job
 from .kriging import PROCESS
-from .linear import Ridge
 from .mapping import Features, input_features
 from .plan import Plan
 from .surgery import activations

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arguments.settings import EFFORTS
+from ..data.settings import EFFORTS
 from .backstop import misses, taken_over
 from .plan import Part, Plan
 from .state import GOOD_ENOUGH, Search

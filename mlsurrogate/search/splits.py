@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arguments.settings import Settings
 from ..core.arrays import Array
-from .dataset import Dataset
+from ..data.dataset import Dataset
+from ..data.settings import Settings
 from .job import Split
 
 FOLDS = 5

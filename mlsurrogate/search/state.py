@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..arguments.settings import EFFORTS, Settings
 from ..core import Network
 from ..core.arrays import Array
+from ..data.settings import EFFORTS, Settings
 from ..training import LevenbergMarquardt, Progress, Trainer
 from ..training.bent import Bent
 from ..training.first_order import FirstOrder

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import Settings
-from ..arguments.frames import column_names, numbers
 from ..core import Column, Normalizer, natural_scale
 from ..core.arrays import Array
 from ..core.choices import check_choice, warn
 from ..core.columns import LOCKED, NORMALIZATION_MODES
-from ..model.tabular import listing
+from ..core.text import listing
+from ..data import Settings
+from ..data.frames import column_names, numbers
+from ..data.tables import Table
 from .folder import PathLike, read_toml, replace_file, toml_text
-from .tables import Table
 
 SECTIONS = ("params", "results")
 KEYS = tuple(f.name for f in fields(Column))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import SETTING_NAMES, Settings
 from ..core import Column
 from ..core.choices import check_flag
+from ..data import SETTING_NAMES, Settings
 from ..model import Model
 from . import checkpoints, surrogates
 from .folder import PathLike

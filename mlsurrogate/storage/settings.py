@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import Settings
 from ..core import Column
+from ..data import Settings
 from ..training import TRAINERS, Trainer
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import Settings
 from ..core import MAPS, Dense, Map, Network, Normalizer, Pool, Ranges, Transform
 from ..core.arrays import Array
 from ..core.choices import check_choice
 from ..core.columns import POLICIES
 from ..core.network import lay_out
+from ..data import Settings
 from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
 from ..model.parts import COVERAGES
 from . import folder

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..model.tabular import Tabular
+from ..core.text import Tabular
 from ..storage.csv_text import csv_line
 from ..storage.folder import PathLike, replace_file
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import SETTING_NAMES, RunOptions, Settings
-from ..arguments.frames import columns_like, row_weights
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_number, warn
+from ..data import SETTING_NAMES, RunOptions, Settings
+from ..data.dataset import Dataset, Validation
+from ..data.frames import columns_like, row_weights
 from ..estimators import Estimator, Regressor
 from ..protocol import OPTION_NAMES, check_keywords
-from ..search import Dataset, Validation
 from ..search.plan import Plan
 from ..storage.folder import PathLike, check_writable
 from .outcomes import Outcome, Sweep

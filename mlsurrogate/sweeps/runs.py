@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..arguments import RunOptions
+from ..data import RunOptions
 from ..estimators import Estimator
 from ..progress import ProgressLine
 from ..search.workers import handing_out

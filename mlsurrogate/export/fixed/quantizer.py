@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...arguments.frames import columns_like
-from ...arguments.labels import one_hot_like
 from ...core.arrays import Array
 from ...core.choices import check_number, warn
+from ...data.frames import columns_like
+from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
 from ...model import Head, Model
 from .. import floats

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arguments import Settings
-from ..arguments.frames import column_names, columns_like, is_series, numbers, row_weights, table
-from ..arguments.labels import check_classes, class_weights, one_hot, one_hot_like, read_labels
 from ..core import Column, Ranges
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
-from ..model import Model
-from ..model.tabular import listing
+from ..core.text import listing
+from .frames import column_names, columns_like, is_series, numbers, row_weights, table
 from .grouping import find_groups
+from .labels import check_classes, class_weights, one_hot, one_hot_like, read_labels
+from .settings import Settings
 
 FEWEST_ROWS = 3
 MOST_COLUMNS = 200_000
@@ -24,6 +23,14 @@ ENOUGH_ROWS = 2_000  # kept however wide the rows are
 MOST_BYTES = 2**34
 LARGEST_VALUE = 1e300  # so that a sum over all rows is still a float
 SCARCE_ROWS = 200  # of each class, and of the user's validation rows, that sampling keeps first
+
+
+class Columns(NamedTuple):
+    """The columns of a stored model, which the data of a resumed build must follow."""
+
+    inputs: Ranges
+    outputs: Ranges
+    classes: Array | None
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class Dataset:
         validation: Validation | None = None,
         sample_weight: Any = None,
         groups: Any = None,
-        like: Model | None = None,
+        like: Columns | None = None,
     ) -> "Dataset":
         """Check and convert what the user gave. With `like`, columns and classes follow that model's."""
         notes: list[str] = []
@@ -131,7 +138,7 @@ def _columns(data: Any, what: str, like: Ranges | None, picked: Names) -> tuple[
     return rows, known or names, array.ndim == 1
 
 
-def _targets(y: Any, classify: bool, like: Model | None, picked: Names) -> tuple[Array, Names, bool, Array | None]:
+def _targets(y: Any, classify: bool, like: Columns | None, picked: Names) -> tuple[Array, Names, bool, Array | None]:
     if not classify:
         return *_columns(y, "y", like.outputs if like else None, picked), None
     labels, classes, flat = read_labels(y)

@@ -7,7 +7,6 @@ from typing import Any
 from ..core import ACTIVATIONS, INITIALIZERS, SCALES, SHIFTS, Column
 from ..core.choices import check_choice, check_flag, check_number
 from ..core.columns import POLICIES
-from ..training import LevenbergMarquardt, Trainer
 
 EFFORTS = {"fast": 0.085, "standard": 1.0, "thorough": 5.0}
 
@@ -47,7 +46,7 @@ class Settings:
     paths: Sequence[Sequence[int | str]] | None = None
     activation: str | Sequence[str] | None = None
     initializer: str = "scaled"
-    trainer: Trainer | None = None
+    trainer: Any = None
     out_of_sample: str = "warn"
     missing: str = "raise"
     class_weight: str | Mapping[Any, float] | None = None
@@ -111,7 +110,7 @@ class Settings:
                 raise ValueError(f"input {column.name!r} has a trainer, but only outputs are trained; remove it")
 
     def _check_training(self) -> None:
-        if self.trainer is not None and not isinstance(self.trainer, Trainer):
+        if self.trainer is not None and (isinstance(self.trainer, type) or not hasattr(self.trainer, "steps")):
             raise ValueError(f"trainer must be one like ms.Momentum() or ms.LevenbergMarquardt(), not {self.trainer!r}")
         if isinstance(self.activation, str):
             check_choice("activation", self.activation, ACTIVATIONS)
@@ -120,7 +119,7 @@ class Settings:
         if self.paths is not None and self.layers is None:
             raise ValueError("paths needs `layers`, such as layers=[(8, 8), 16, 1] for two paths")
         if self.trainer is not None and self.initial_beta_reg != Settings.initial_beta_reg:
-            own = "initial_penalty" if isinstance(self.trainer, LevenbergMarquardt) else "regularization"
+            own = "initial_penalty" if hasattr(self.trainer, "initial_penalty") else "regularization"
             raise ValueError(f"initial_beta_reg has no effect with your own trainer; set that trainer's {own}")
         if self.trainer is not None and self.layers is not None and self.effort != Settings.effort:
             raise ValueError("effort has no effect with both layers and trainer; set the trainer's iterations")

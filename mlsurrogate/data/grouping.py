@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.arrays import Array, blocks
-from ..model.tabular import listing
+from ..core.text import listing
 
 FEWEST_RUNS = 15  # with fewer distinct values, a column is taken for the levels of a design
 SHORTEST_RUN = 4

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Dense, Logistic, Network
 from ..core.arrays import Array, to_host
-from ..training import Progress, Samples, Trainer
+from .base import Progress, Samples, Trainer
 
 POSTERIOR_INPUTS = 500  # a wider fit reports no penalty, so that nobody forms its Gauss-Newton matrix
 

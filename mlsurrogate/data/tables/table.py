@@ -10,7 +10,7 @@ from typing import overload
 
 import numpy as np
 
-from ...model.tabular import listing
+from ...core.text import listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..model.tabular import listing
+from ..core.text import listing
 
 SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker than picking its columns
 
