@@ -14,7 +14,7 @@ from toys import HERE, NEW, X, Y, error, side, small, small_classifier, truth, t
 import mlsurrogate as ms
 from mlsurrogate.storage.folder import FORMAT
 
-FORMATS = [HERE / "data" / f"format-{number}" for number in range(1, FORMAT + 1)]
+FORMATS = sorted((HERE / "data").glob("format-*"))
 KINDS = ["regressor", "designed", "field", "classifier", "quantized", "bezier"]
 ROWS = np.array([[0.2, 0.3, 0.5], [0.6, 0.25, 0.15]])  # inside the toy's ranges, and on the simplex
 
@@ -94,4 +94,4 @@ def record(folder):
 
 
 if __name__ == "__main__":
-    record(FORMATS[-1])
+    record(HERE / "data" / f"format-{FORMAT}")

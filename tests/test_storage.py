@@ -95,7 +95,7 @@ def edit(saved, pattern, replacement):
 def test_the_toml_is_readable(saved):
     text = (saved / "model.toml").read_text()
     document = tomli.loads(text)
-    assert (document["format"], document["kind"]) == (2, "regressor")
+    assert (document["format"], document["kind"]) == (3, "regressor")
     assert sorted(os.listdir(saved)) == ["model.toml", document["weights"]]
     assert text.count("[[params]]") == 3
     assert (document["params"][1]["name"], document["params"][1]["phys_max"]) == ("b", X[:, 1].max())
@@ -175,7 +175,7 @@ def test_a_toml_cut_at_any_line_is_refused(old, tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "complaint"),
     [
-        ("format = 2", "format = 3", "format 3.*upgrade"),
+        ("format = 3", "format = 4", "format 4.*upgrade"),
         ('kind = "regressor"', 'kind = "forest"', "kind 'forest'"),
         ('weights = "', 'weights = "../', "is not there"),
         ("phys_min = .*", "phys_min = nan", "not finite"),

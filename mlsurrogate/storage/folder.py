@@ -22,7 +22,7 @@ import tomli_w
 
 from ..core.arrays import Array
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "model.toml"
 WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.npz")
 LARGEST_TOML = 2**26
