@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from .c_blocks import BLOCK, in_blocks
 from .graph import REDUCTIONS, Function, Links, Value
 from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
 
@@ -69,6 +70,7 @@ class CWriter(Writer):
         self.prefix, self.real, self.suffix = prefix, real, "f" * (real == "float")
         self.helpers: dict[str, str] = {}
         self.functions: list[str] = []
+        self.most_spelled = SPELLED_OUT
 
     def text(self) -> str:
         declarations = "".join(self._declaration(name, self._stored(data)) for name, (_, data) in self.arrays.items())
@@ -96,7 +98,10 @@ class CWriter(Writer):
     def literal(self, value: Any) -> str:
         """The shortest text that reads back to the same bits."""
         if not isinstance(value, float):
-            return "INT32_MIN" if value == -(2**31) else str(int(value))
+            if value == -(2**31):
+                return "INT32_MIN"
+            # Without a suffix, Microsoft's compiler takes 2^31 to 2^32 as unsigned, which a minus leaves positive.
+            return f"{int(value)}LL" if abs(value) >= 2**31 else str(int(value))
         if not math.isfinite(value):
             return f"({self.real}){'NAN' if math.isnan(value) else '-' * bool(value < 0) + 'INFINITY'}"
         return f"{np.float32(value)!s}f" if self.suffix else repr(float(value))
@@ -108,13 +113,19 @@ class CWriter(Writer):
 
     def add(self, function: Function, signature: str = "") -> None:
         """Write a function and those that it calls. Its first result goes to `out`, and a second is returned."""
+        if function.result.width > BLOCK:
+            function = in_blocks(function)
+            self.most_spelled = 0  # each block would be under the limit, but not their sum
         scalar = {node.data for member in function.family() for node in member.nodes if node.op == "each"}
         for member in function.family():
             given, result, name = self.type(member.input), self.type(member.result), self.spelled(member.name)
             if member in scalar:
                 opening = f"static inline {result} {name}({given} in)"
             else:
-                opening = f"static void {name}(const {given} *in, {result} *out)"
+                inputs = [node for node in member.nodes if node.op == "input"]
+                listed = [f"const {self.type(node)} *{'in' if node is member.input else node.name}" for node in inputs]
+                returned = "int" if len(member.results) > 1 else "void"
+                opening = f"static {returned} {name}({', '.join(listed)}, {result} *out)"
             about = f"/* {member.about} */\n" if member.about else ""
             opening = signature if member is function and signature else opening
             self.functions.append(f"{about}{opening}\n{_block(self._body(member, member in scalar))}\n")
@@ -122,20 +133,34 @@ class CWriter(Writer):
     def _body(self, function: Function, scalar: bool) -> list[str]:
         nodes = function.nodes
         stored = [node for node in nodes if node.op in WHOLE_ROW]
-        stored += [node.args[0] for node in nodes if node.op in ("dense", "call")]
+        stored += [node.args[0] for node in nodes if node.op == "dense"]
+        stored += [arg for node in nodes if node.op == "call" for arg in node.args]
         stored += [node.args[1] for node in nodes if node.op == "rows"]
         self.names, lines = self.variables(function, stored), []
+        self.names |= {node: node.name for node in nodes if node.op == "input"}
         self.names[function.input] = "in"
         self.scalars = {node for node in self.names if node.width == 1 and (scalar or node.op != "input")}
-        for node, name in self.names.items():
-            if node.op != "input":
-                lines += self._statement(node, name)
         result, *status = function.results.values()
+        blocks = result.args if result.op == "blocks" else ()
+        for node, name in self.names.items():
+            if node.op != "input" and node not in set(blocks):
+                lines += self._statement(node, name)
+        if blocks:
+            return [*lines, *self._block_calls(blocks)]
         if scalar:
             return [*lines, f"return {bare(self.read(result))};"]
         # The status comes first, so that `out` may be the same array as `in`.
         lines += [f"const int status = (int){self.read(node)};" for node in status]
         return [*lines, self._copy(result, "out"), *["return status;"] * len(status)]
+
+    def _block_calls(self, blocks: tuple[Value, ...]) -> list[str]:
+        calls = [self._call(block, f"out + {k * BLOCK}") for k, block in enumerate(blocks)]
+        if len(blocks[0].data.results) == 1:
+            return calls
+        return ["int status = 0;", *(f"status |= {call}" for call in calls), "return status;"]
+
+    def _call(self, node: Value, target: str) -> str:
+        return f"{self.spelled(node.data.name)}({', '.join(map(self._address, node.args))}, {target});"
 
     def _copy(self, node: Value, target: str, start: int = 0) -> str:
         if node.width == 1:
@@ -152,7 +177,7 @@ class CWriter(Writer):
             sums = self._integer_sums if node.kind == "i" else self._float_sums
             return [f"{kind} {name}[{node.width}];", *sums(node, name)]
         if node.op == "call":
-            return [declared, f"{self.spelled(node.data.name)}({self._address(first)}, {self._address(node)});"]
+            return [declared, self._call(node, self._address(node))]
         if node.op == "join":
             starts = np.cumsum([0, *(part.width for part in node.args)]).tolist()
             return [declared, *(self._copy(part, name, start) for part, start in zip(node.args, starts))]
@@ -174,7 +199,7 @@ class CWriter(Writer):
 
     def _float_sums(self, node: Value, z: str) -> list[str]:
         (h, biases), weights, units = node.args, node.data.weights, node.width
-        if weights.all() or np.count_nonzero(weights) > SPELLED_OUT:
+        if weights.all() or np.count_nonzero(weights) > self.most_spelled:
             name, stride = self.array(weights.T.copy(), "weights"), f"{units}{'L' * (weights.size >= 2**15)}"
             lines, grouped = [_loop(units, f"{z}[i] = {self.read(biases, 'i')};")], h.width // LANES * LANES
             # Inputs come four at a time, or each addition would wait for the last to reach memory.

@@ -12,11 +12,25 @@ from .c_code import CWriter
 from .fidelity import Errors
 from .files import Export, model_of, write
 from .fixed import QuantizedModel
-from .fixed.ports import Ports
+from .fixed.ports import MOST, Ports
 from .float32 import float32_loss
 from .floats import QUICK, describe, with_status
+from .graph import Function, Value, argument, constant
 from .writer import wrapped
 
+# A model's folder goes on the include path, which is searched before the system's. The groups are ISO C, POSIX, and
+# what the common C libraries add or include from their own headers.
+SYSTEM_HEADERS = """
+    assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdatomic
+    stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype
+
+    aio cpio devctl dirent dlfcn endian fcntl fmtmsg fnmatch ftw glob grp iconv langinfo libgen libintl monetary mqueue
+    ndbm netdb nl_types poll pthread pwd regex sched search semaphore spawn strings stropts syslog tar termios ulimit
+    unistd utime utmpx wordexp
+
+    alloca arduino availability byteswap conio corecrt crtdefs direct elf err error features getopt immintrin intrin io
+    link malloc memory newlib omp paths process reent sal share syscall tchar ucontext vadefs vcruntime windows xlocale
+"""
 BANNER = "/* A surrogate model written by mlsurrogate. C99; it uses no heap and keeps no state. */\n"
 HEADER = """{banner}#ifndef {macro}_H_INCLUDED
 #define {macro}_H_INCLUDED
@@ -67,13 +81,6 @@ void {name}_encode(const double *physical, int32_t *in)
     for (long i = 0; i < {macro}_INPUTS; i++) in[i] = (int32_t)codes[i];
 }}
 
-void {name}_decode(const int32_t *out, double *physical)
-{{
-    double codes[{macro}_OUTPUTS];
-    for (long i = 0; i < {macro}_OUTPUTS; i++) codes[i] = out[i];
-    {name}_float_from_codes(codes, physical);
-}}
-
 int {name}_predict_physical(const double *in, double *out)
 {{
     int32_t given[{macro}_INPUTS], got[{macro}_OUTPUTS];
@@ -118,13 +125,18 @@ def _stem(given: PathLike) -> Path:
     if str(given).endswith(("/", os.sep)):
         raise ValueError(f"{given} is only a folder; add the model's name, as in {path / 'pump'}")
     stem = path.with_suffix("") if path.suffix in (".c", ".h") else path
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", stem.name) or stem.name.lower() in ("math", "stdint"):
-        valid = "_".join(["model", *re.findall(r"[A-Za-z0-9]+", stem.name)])
-        raise ValueError(
-            f"{stem.name!r} cannot name a model in C: use a letter followed by letters, digits and underscores, "
-            f"and not the name of a standard header, as in {valid!r}"
-        )
-    return stem
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", stem.name):
+        reason = "a name is a letter followed by letters, digits and underscores"
+    elif stem.name.lower() in SYSTEM_HEADERS.split():  # some file systems ignore case
+        reason = f"its header would hide the system's <{stem.name.lower()}.h>"
+    elif re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem.name.lower()):
+        reason = "Windows keeps that name for a device"
+    elif _macro(stem.name) == "FP":
+        reason = "<math.h> keeps the macros that start with FP_"
+    else:
+        return stem
+    valid = "_".join(["model", *re.findall(r"[A-Za-z0-9]+", stem.name)])
+    raise ValueError(f"{stem.name!r} cannot name a model in C: {reason}; use another, such as {valid!r}")
 
 
 def _macro(name: str) -> str:
@@ -163,13 +175,20 @@ def _scales(macro: str, ports: Ports) -> list[str]:
     return lines
 
 
+def _decoder(ports: Ports) -> Function:
+    """The ports' decoder, which reads floats, as a function of the integers themselves."""
+    codes = argument("codes", len(ports), MOST)
+    as_floats = Value("multiply", [codes, constant(1.0)], codes.width, "f")
+    return Function("decode", codes, {"y": ports.decoder()(as_floats)})
+
+
 def _integer_files(name: str, model: QuantizedModel) -> dict[str, str]:
     macro, (inputs, outputs) = _macro(name), model.ports
     words = {"name": name, "macro": macro}
     writer, floats = CWriter(name), CWriter(f"{name}_float")
     writer.add(with_status(model.graph), f"int {name}_predict(const int32_t *in, int32_t *out)")
     floats.add(inputs.encoder())
-    floats.add(outputs.decoder())
+    floats.add(_decoder(outputs), f"void {name}_decode(const int32_t *in, double *out)")
     names = ([ports.ranges.names[j] for j in ports.all("column")] for ports in model.ports)
     macros = [*_columns(macro, *names), CODES.format(**words), *_scales(macro, inputs), *_scales(macro, outputs)]
     return {
