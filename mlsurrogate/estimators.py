@@ -11,7 +11,7 @@ import numpy as np
 from .core.arrays import Array
 from .core.choices import check_number, warn
 from .data import RunOptions, Settings
-from .data.frames import column_names, columns_like, is_series, matched, row_weights, table
+from .data.frames import column_names, columns_like, is_series, matched, row_weights, table, without_other_numbers
 from .data.labels import one_hot_like
 from .model import Flags, Model, Report
 from .model.display import model_html
@@ -92,6 +92,8 @@ class Estimator(Parameters):
         places = [write_model_to, checkpoint_address and checkpoints.next_place(checkpoint_address)]
         for path in filter(None, places):
             folder.check_writable(path)
+        input_data = without_other_numbers(input_data, [column.name for column in chosen.columns("inputs")])
+        output_data = without_other_numbers(output_data, [column.name for column in chosen.columns("outputs")])
         validation = Validation(validation_input_data, validation_output_data, validation_indices)
         like = None if origin is None else Columns(origin.inputs, origin.outputs, origin.classes)
         data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, like)

@@ -1,4 +1,7 @@
-"""Users' arrays and tables as numbers: arrays, lists, pandas, polars and Arrow tables, dicts and records."""
+"""Users' arrays and tables as numbers: arrays, lists, pandas, polars, Arrow and xarray objects, dicts and records.
+
+A column's *label* is whatever its table calls it, and its *name* is that label as text.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,41 +14,121 @@ from ..core.text import listing
 SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker than picking its columns
 
 
-def column_names(data: Any) -> tuple[str, ...] | None:
-    """The names of a table's columns, if it has names and all are strings."""
+def _labels(data: Any) -> Sequence[Any]:
+    """The labels of a table's columns, or of the values in one row."""
     if isinstance(data, (np.ndarray, np.void)):
-        return data.dtype.names
-    if isinstance(data, tuple):
-        return getattr(data, "_fields", None)
-    if hasattr(type(data), "toarray"):
-        return None
-    label = "column_names" if hasattr(type(data), "column_names") else "columns"  # Arrow's `columns` are the values
-    names: Any = getattr(data, label) if hasattr(data, label) else data.keys() if hasattr(data, "keys") else ()
-    names = names.tolist() if hasattr(names, "tolist") else names  # a pandas index is slow to iterate over
-    if not len(names) or not all(isinstance(name, str) for name in names):
-        return None
+        return data.dtype.names or ()
+    if hasattr(data, "_fields"):
+        return data._fields
+    if isinstance(data, (list, tuple)):  # of rows, perhaps with labels
+        return _labels(data[0]) if data and not isinstance(data[0], (float, int, list)) else ()
+    if _is_xarray(data):
+        labels = data.indexes.get(data.dims[-1], ()) if data.dims else ()
+    elif hasattr(type(data), "column_names"):  # Arrow, whose `columns` are the values
+        labels = data.column_names
+    elif hasattr(data, "columns"):
+        labels = data.columns
+    elif hasattr(data, "keys") and not hasattr(type(data), "toarray"):
+        labels = data.keys()
+    else:
+        return ()
+    return labels.tolist() if hasattr(labels, "tolist") else list(labels)  # a pandas index is slow to iterate over
+
+
+def _is_xarray(data: Any) -> bool:
+    return hasattr(type(data), "indexes") and hasattr(type(data), "ndim")
+
+
+def _name(label: Any) -> str:
+    """The levels of a MultiIndex are joined by spaces."""
+    return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
+
+
+def _are_numbers(labels: Sequence[Any]) -> bool:
+    return not any(isinstance(label, (str, tuple)) for label in labels)
+
+
+def _names(labels: Sequence[Any]) -> tuple[str, ...]:
+    names = tuple(label if type(label) is str else _name(label) for label in labels)
     if len(set(names)) < len(names):
-        raise ValueError(f"two columns are named {next(n for n in names if list(names).count(n) > 1)!r}; rename one")
-    return tuple(names)
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"two columns are named {repeated!r}; rename one")
+    return names
+
+
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """The names of a table's columns. Numbers that only count the columns, or that repeat, are no names."""
+    labels = _labels(data)
+    if _are_numbers(labels) and (list(labels) == list(range(len(labels))) or len(set(labels)) < len(labels)):
+        return None
+    return _names(labels)
+
+
+def column(data: Any, name: str) -> Any:
+    """The column of a table that has this name."""
+    labels = _labels(data)
+    return _column_at(data, labels, _names(labels).index(name))
+
+
+def _column_at(data: Any, labels: Sequence[Any], j: int) -> Any:
+    if hasattr(data, "_fields"):
+        return data[j]
+    if isinstance(data, (list, tuple)):
+        return [_cell(row, labels[j], number) for number, row in enumerate(data)]
+    return data[..., j] if _is_xarray(data) else data[labels[j]]
+
+
+def _cell(row: Any, label: Any, number: int) -> Any:
+    labels = _labels(row)
+    if label not in labels:
+        raise ValueError(f"row {number} (counted from 0) lacks {label!r}; give every row the names of the first")
+    return _column_at(row, labels, labels.index(label))
 
 
 def is_series(data: Any) -> bool:
-    """Whether this is one column of pandas or polars. Its keys, if it has any, name rows."""
+    """Whether this is one column of pandas, polars or xarray. Its labels, if it has any, belong to rows."""
     return hasattr(data, "name") and len(getattr(data, "shape", ())) == 1
+
+
+def without_other_numbers(data: Any, names: Sequence[str]) -> Any:
+    """A table whose labels are numbers, none of them among the `names` that the user lists, as a plain array."""
+    labels = _labels(data) if names and not is_series(data) else ()
+    if labels and _are_numbers(labels) and set(names).isdisjoint(map(_name, labels)):
+        return np.asarray(data)
+    return data
+
+
+def as_array(data: Any) -> Array:
+    """`np.asarray`, which on its own would put real values in the place of masked ones and of Arrow's nulls."""
+    if isinstance(data, np.ndarray) and hasattr(data, "mask"):  # asking np.ma would import it
+        filler: Any = np.nan if data.dtype.kind == "f" else None
+        return np.where(data.mask, filler, np.asarray(data)) if np.any(data.mask) else np.asarray(data)
+    if hasattr(data, "to_pylist") and hasattr(data, "null_count") and data.null_count:
+        return np.array(data.to_pylist(), dtype=object)
+    return np.asarray(data)
+
+
+def is_missing(values: Array) -> Array:
+    """Flag None, NaN, inf, NaT and pandas' NA."""
+    if values.dtype.kind == "f":
+        return ~np.isfinite(values)
+    if values.dtype.kind != "O":
+        return values != values
+    # A comparison with NA gives NA, which is neither true nor false.
+    flags = [value is None or str(value != value) in ("True", "<NA>") for value in values.flat]
+    return np.array(flags, dtype=bool).reshape(values.shape)
 
 
 def numbers(data: Any, what: str, names: Sequence[str] | None = None) -> Array:
     """Return `data` as a numeric array, without copying one that is. With `names`, pick those columns of a table."""
     if names is not None:
-        return _named_numbers(data, what, names, column_names(data) or ())
+        return _named_numbers(data, what, names, _labels(data))
     if hasattr(type(data), "toarray"):
         raise TypeError(f"{what} is sparse, and sparse input is not supported; pass {what}.toarray()")
-    if isinstance(data, np.ndarray) and hasattr(data, "mask"):  # asking np.ma would import it
-        data = np.ma.filled(data.astype(float), np.nan)
     try:
-        array = np.asarray(data)
+        array = data if type(data) is np.ndarray else as_array(data)
         if array.dtype.kind in "OUS":
-            array = array.astype(float)
+            array = _as_floats(array)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{what} must hold numbers, in rows of equal length: {error}") from None
     if array.dtype.kind == "c":
@@ -55,31 +138,55 @@ def numbers(data: Any, what: str, names: Sequence[str] | None = None) -> Array:
     return array
 
 
+def _as_floats(array: Array) -> Array:
+    try:
+        return array.astype(float)
+    except TypeError:  # float() refuses pandas' NA
+        return np.where(is_missing(array), np.nan, array).astype(float)
+
+
 def matched(data: Any, what: str, names: Sequence[str] | None) -> Array:
     """`numbers` for columns that are known already: by name if both sides have names, else by position."""
-    present = column_names(data)
-    return numbers(data, what) if present is None else _named_numbers(data, what, names or present, present)
+    labels = _labels(data)
+    if not labels:
+        return numbers(data, what)
+    if is_series(data) and len(names or ()) == 1 and (_are_numbers(labels) or names == (data.name,)):
+        return numbers(data, what)  # the column of the only input, whose labels belong to rows
+    if not _are_numbers(labels):
+        return _named_numbers(data, what, names, labels)
+    positions = list(range(len(labels)))
+    shared = set(names or ()).intersection(map(_name, labels))
+    if shared and (shared == set(names or ()) or labels != positions):
+        return _named_numbers(data, what, names, labels)
+    if labels != positions and set(labels) == set(positions) and not is_series(data):
+        raise ValueError(
+            f"the columns of {what} are numbered {listing(labels)}, so their numbers and their positions disagree; "
+            f"pass {what}.sort_index(axis=1) to go by number, or {what}.to_numpy() to go by position"
+        )
+    return numbers(data, what)
 
 
-def _named_numbers(data: Any, what: str, names: Sequence[str], present: tuple[str, ...]) -> Array:
-    places: slice | list[int] = slice(None)
+def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Sequence[Any]) -> Array:
+    present = _names(labels)
+    names = names or present
+    places = list(range(len(present)))
     if names != present:
-        place = {name: j for j, name in enumerate(present)}
-        if absent := [repr(name) for name in names if name not in place]:
+        place = dict(zip(present, places))
+        absent = [repr(name) for name in names if name not in place]
+        if absent:
             raise ValueError(f"{what} lacks the column {listing(absent)}; it has {listing(present)}")
         places = [place[name] for name in names]
-    if _converts_at_once(data, len(names) == len(present)):
-        picked = data.to_numpy()[..., places]
+    if _converts_at_once(data, whole=len(names) == len(present)):
+        picked = data.to_numpy() if names == present else data.to_numpy()[..., places]
         if picked.dtype.kind == "f":
             return picked
         if picked.size <= SMALL_TABLE and {*map(type, picked.flat)} <= {int, float, np.int64}:
             return picked.astype(float)
-    data = dict(zip(present, data)) if isinstance(data, tuple) else data
-    columns = [numbers(data[name], f"column {name!r} of {what}") for name in names]
-    for name, column in zip(names, columns):
-        if column.ndim > 1 or column.shape != columns[0].shape:
+    columns = [numbers(_column_at(data, labels, j), f"column {present[j]!r} of {what}") for j in places]
+    for name, values in zip(names, columns):
+        if values.ndim > 1 or values.shape != columns[0].shape:
             raise ValueError(
-                f"column {name!r} of {what} has shape {column.shape}, and {names[0]!r} has {columns[0].shape}; "
+                f"column {name!r} of {what} has shape {values.shape}, and {names[0]!r} has {columns[0].shape}; "
                 "give each column one value a row"
             )
     return np.array(columns, dtype=float).T
@@ -89,8 +196,10 @@ def _converts_at_once(data: Any, whole: bool) -> bool:
     """A frame takes as long to hand out one column as to convert a small table."""
     if hasattr(type(data), "iloc"):  # pandas
         return whole or data.size <= SMALL_TABLE
-    # polars would turn a date beside a number into a number, in a unit that nobody chose.
-    return whole and hasattr(type(data), "to_series") and all(dtype.is_numeric() for dtype in data.dtypes)
+    if hasattr(type(data), "to_arrow") and hasattr(type(data), "dtypes"):
+        # polars would turn a date beside a number into a number, in a unit that nobody chose.
+        return whole and all(dtype.is_numeric() for dtype in data.dtypes)
+    return _is_xarray(data)
 
 
 def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
@@ -111,7 +220,9 @@ def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
 
 def columns_like(data: Any, what: str, names: Sequence[str] | None) -> Array:
     """More rows (n, k) for columns that are known already: by name if both sides have names, else by position."""
-    array = table(data if data is None or is_series(data) else matched(data, what, names), what)[0]
+    if data is not None and not is_series(data):
+        data = matched(data, what, names)
+    array = table(data, what)[0]
     return array.reshape(len(array), -1)
 
 
@@ -120,7 +231,8 @@ def row_weights(sample_weight: Any, count: int) -> Array:
     weight = np.ones(count) if sample_weight is None else numbers(sample_weight, "sample_weight").astype(float)
     if weight.shape != (count,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but there are {count} rows; give one weight a row")
-    if (bad := ~((weight >= 0) & np.isfinite(weight))).any():
+    bad = ~((weight >= 0) & np.isfinite(weight))
+    if bad.any():
         raise ValueError(f"sample_weight is {weight[bad][0]} in row {np.argmax(bad)}; give finite weights from 0 up")
     if not weight.any():
         raise ValueError("every sample_weight is zero; at least one weight must be non-zero")

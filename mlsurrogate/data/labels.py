@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.choices import check_number
-from .frames import column_names, is_series, table
+from .frames import as_array, column, column_names, is_missing, is_series, table, without_other_numbers
 
 MOST_CLASSES = 1000
 FEW_CLASSES = 20  # more than these need two rows each, on average
@@ -18,21 +18,11 @@ def read_labels(y: Any) -> tuple[Array, Array, bool]:
     names = None if is_series(y) else column_names(y)
     shape = (0, len(names)) if names else np.asarray(y).shape
     if not shape or shape[1:] not in ((), (1,)):
-        rows, names = table(y, "y")
-        bad = ~(np.isin(rows, (0, 1)).all(axis=1) & (rows.sum(axis=1) == 1)) & ~np.isnan(rows).any(axis=1)
-        if bad.any():
-            row = int(np.argmax(bad))
-            raise ValueError(
-                f"row {row} of y is {rows[row].tolist()}, which is not one-hot; give each row a single 1 among 0s, "
-                "or give one label a row"
-            )
-        classes = np.arange(rows.shape[1]) if names is None else np.array(names)
-        labels = classes.astype(object)[rows.argmax(axis=1)]
-        labels[np.isnan(rows).any(axis=1)] = None
-        return labels, classes, False
-    given = y[names[0]] if names else y
-    mixed = isinstance(given, list | tuple) and len({isinstance(label, str) for label in given}) > 1
-    labels = np.asarray(given, dtype=object if mixed else None).ravel()  # numpy would turn 1 beside "a" into "1"
+        return *_from_one_hot(y), False
+    given = column(y, names[0]) if names else y
+    if isinstance(given, list | tuple) and len({isinstance(label, str) for label in given}) > 1:
+        given = np.asarray(given, dtype=object)  # numpy would turn 1 beside "a" into "1"
+    labels = as_array(given).ravel()
     if labels.dtype.kind == "T":  # numpy's strings of any length, which only pickle could save
         labels = labels.astype(object)
     known = labels[~is_missing(labels)]
@@ -45,6 +35,22 @@ def read_labels(y: Any) -> tuple[Array, Array, bool]:
     return labels, classes, True
 
 
+def _from_one_hot(y: Any) -> tuple[Array, Array]:
+    rows, names = table(y, "y")
+    missing = np.isnan(rows).any(axis=1)
+    valid = np.isin(rows, (0, 1)).all(axis=1) & (rows.sum(axis=1) == 1)
+    if not (valid | missing).all():
+        row = int(np.argmin(valid | missing))
+        raise ValueError(
+            f"row {row} of y is {rows[row].tolist()}, which is not one-hot; give each row a single 1 among 0s, "
+            "or give one label a row"
+        )
+    classes = np.arange(rows.shape[1]) if names is None else np.array(names)
+    labels = classes.astype(object)[rows.argmax(axis=1)]
+    labels[missing] = None
+    return labels, classes
+
+
 def check_classes(labels: Array, classes: Array) -> None:
     """Refuse to learn from labels that look like measurements or names of rows."""
     fractions = [c for c in classes.tolist() if isinstance(c, float | complex) and c != round(c.real)]
@@ -55,25 +61,22 @@ def check_classes(labels: Array, classes: Array) -> None:
             f"Unknown label type: row {row} of y is {labels[row]}, and y looks continuous; "
             "give labels or one-hot rows, or use Regressor"
         )
-    if len(classes) > (most := min(MOST_CLASSES, max(len(labels) // 2, FEW_CLASSES))):
+    most = min(MOST_CLASSES, max(len(labels) // 2, FEW_CLASSES))
+    if len(classes) > most:
         raise ValueError(
             f"y has {len(classes)} classes, above the limit of {most} for {len(labels)} rows; "
             "merge some, or use Regressor"
         )
 
 
-def is_missing(labels: Array) -> Array:
-    if labels.dtype.kind != "O":
-        return ~np.isfinite(labels) if labels.dtype.kind == "f" else labels != labels
-    return np.array([label is None or str(label != label) != "False" for label in labels], dtype=bool)  # also pd.NA
-
-
 def one_hot(labels: Array, classes: Array, strict: bool = True) -> Array:
     """Rows (n, classes) with a single 1, or NaN where the label is missing. Unless `strict`, a new label gets no 1."""
-    missing, position = is_missing(labels), {label: k for k, label in enumerate(classes.tolist())}
-    codes = np.array([-1 if gone else position.get(label, -2) for label, gone in zip(labels.tolist(), missing)], int)
-    if strict and (codes == -2).any():
-        row = int(np.argmax(codes == -2))
+    missing = is_missing(labels)
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    codes = np.array([-1 if gone else position.get(label, -1) for label, gone in zip(labels.tolist(), missing)], int)
+    unknown = (codes < 0) & ~missing
+    if strict and unknown.any():
+        row = int(np.argmax(unknown))
         raise ValueError(f"row {row} has the label {labels.tolist()[row]!r}, which is not among {classes.tolist()}")
     return np.where(missing[:, None], np.nan, codes[:, None] == np.arange(len(classes)))
 
@@ -81,8 +84,15 @@ def one_hot(labels: Array, classes: Array, strict: bool = True) -> Array:
 def one_hot_like(y: Any, classes: Array, strict: bool = True) -> Array:
     """`one_hot` of more targets for classes that are known already. One-hot rows without names go by position."""
     labels, own, flat = read_labels(y)
-    if flat or (column_names(y) and classes.dtype.kind in "OU"):
+    if flat:
         return one_hot(labels, classes, strict)
+    names = [str(label) for label in classes.tolist()]
+    if classes.dtype.kind in "OU":
+        by_name = column_names(without_other_numbers(y, names)) is not None
+    else:
+        by_name = set(column_names(y) or ()) == set(names)
+    if by_name:
+        return one_hot(labels, np.array(names), strict)
     if len(own) != len(classes):
         raise ValueError(f"the one-hot rows have {len(own)} columns, but the classes are {classes.tolist()}")
     return one_hot(labels, own)

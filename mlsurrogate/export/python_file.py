@@ -28,12 +28,48 @@ import numpy as np
 Flags = namedtuple("Flags", "inputs outputs rows")
 '''
 
-DOOR = '''def _columns(x):
+HELPERS = '''def _labels(x):
+    """The labels of the columns of a table, or of the values in one row."""
+    if hasattr(x, "indexes") and hasattr(x, "ndim"):  # xarray
+        return list(x.indexes.get(x.dims[-1], ())) if x.dims else []
+    for attribute in ("_fields", "column_names", "columns"):
+        if hasattr(type(x), attribute):
+            return list(getattr(x, attribute))
+    return list(x.keys() if hasattr(x, "keys") else getattr(getattr(x, "dtype", None), "names", None) or ())
+
+
+def _ordered(x):
+    """The values of x in the order of INPUTS: by name if both sides have names, else by position."""
+    if isinstance(x, (list, tuple)) and x and not hasattr(x, "_fields"):
+        return [_ordered(row) for row in x] if type(x[0]) not in (float, list) and _labels(x[0]) else x
+    labels = [] if type(x) is np.ndarray and not x.dtype.names else _labels(x)
+    if not labels:
+        return x
+    names = [" ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label) for label in labels]
+    numbered = not any(isinstance(label, (str, tuple)) for label in labels)
+    if len(INPUTS) == 1 and np.ndim(x) == 1 and (numbered or getattr(x, "name", None) == INPUTS[0]):
+        return x  # the column of the only input, whose labels belong to rows
+    shared, positions = set(names) & set(INPUTS), list(range(len(labels)))
+    if numbered and not (shared and (len(shared) == len(INPUTS) or labels != positions)):
+        if np.ndim(x) == 2 and labels != positions and set(labels) == set(positions):
+            raise ValueError(f"the columns of x are numbered {labels}; sort them, or pass an array to go by position")
+        return x
+    for name in INPUTS if NAMED else ():
+        if names.count(name) != 1:
+            raise ValueError(f"x needs one column named {name!r}; it has {names}")
+    places = [names.index(name) for name in INPUTS] if NAMED else range(len(names))
+    if hasattr(x, "_fields"):
+        return [x[j] for j in places]
+    if hasattr(x, "indexes") and hasattr(x, "ndim"):
+        return np.asarray(x)[..., places]
+    columns = [x[labels[j]] for j in places]
+    # numpy would put real values in the place of the nulls of an Arrow dictionary column.
+    return np.transpose([c.to_pylist() if hasattr(c, "to_pylist") and c.null_count else c for c in columns])
+
+
+def _columns(x):
     """Return x as (inputs, n), the layout of all that follows, and the index that gives results the shape of x."""
-    names = list(x.columns if hasattr(x, "columns") else x.keys() if hasattr(x, "keys") else ())
-    if names and all(isinstance(name, str) for name in names):
-        x = np.transpose([x[name] for name in (INPUTS if NAMED else names)])
-    x = np.asarray(x, dtype=float)
+    x = np.asarray(_ordered(x), dtype=float)
     if x.ndim < 2 and x.size == len(INPUTS):
         return x.reshape(-1, 1), 0
     if x.ndim == 1 and len(INPUTS) == 1:
@@ -49,7 +85,7 @@ def _evaluate(x):
     return blocks[0] if len(blocks) == 1 else [np.concatenate(parts, axis=1) for parts in zip(*blocks)]
 
 
-def _complain(p, names, policies, low, high):
+def _apply_policies(p, names, policies, low, high):
     """Act on the policies `raise` and `warn`, which speak of values outside [low, high]."""
     for policy in ("raise", "warn"):
         for row, j in np.argwhere(((p < low) | (p > high)) & (policies == policy))[:1]:
@@ -66,8 +102,8 @@ def _outputs(x):
         x, raw, strict = x.T, raw.T, (INPUT_POLICIES == "warn") | (INPUT_POLICIES == "raise")
         for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
             raise ValueError(f"{INPUTS[j]!r} is {x[row, j]} in row {row}; remove rows with NaN or inf")
-        _complain(x, INPUTS, INPUT_POLICIES, *INPUT_CALM)
-        _complain(raw, OUTPUTS, OUTPUT_POLICIES, *OUTPUT_CALM)
+        _apply_policies(x, INPUTS, INPUT_POLICIES, *INPUT_BOUNDS)
+        _apply_policies(raw, OUTPUTS, OUTPUT_POLICIES, *OUTPUT_BOUNDS)
         if strict.all() and np.isnan(raw).any():
             warnings.warn(f"row {np.isnan(raw).any(axis=1).argmax()} lies outside a map's domain", stacklevel=3)
     return np.ascontiguousarray(y.T)[index]
@@ -110,11 +146,11 @@ def to_python(model: Any, path: PathLike) -> Export:
     built, writer = model_of(model, "to_python"), _Python()
     functions = [writer.define(function) for function in describe(built).family()]
     if built.classes is None:
-        doors, more = [REGRESS.format(".T[0]" if built.flat else "")], ""
+        methods, more = [REGRESS.format(".T[0]" if built.flat else "")], ""
     else:
-        doors, more = [PROBABILITIES, LABELS if built.flat else ONE_HOT], "\npredict_proba(x)   follows CLASSES"
+        methods, more = [PROBABILITIES, LABELS if built.flat else ONE_HOT], "\npredict_proba(x)   follows CLASSES"
     top = OPENING.format(inputs=len(built.inputs), more=more) + "\n" + "\n".join(_column_lists(built)) + "\n"
-    text = "\n\n".join([top, *doors, DOOR, *functions, writer.declarations()])
+    text = "\n\n".join([top, *methods, HELPERS, *functions, writer.declarations()])
     return write({Path(path): text.encode()})
 
 
@@ -124,7 +160,7 @@ def _column_lists(model: Model) -> list[str]:
         return [
             f"{stem}S = {_listed(np.array(ranges.names, dtype=object))}",
             f"{stem}_POLICIES = np.array({_listed(ranges.policies)})",
-            f"{stem}_CALM = np.array({_listed(np.array(ranges.calm))})",
+            f"{stem}_BOUNDS = np.array({_listed(np.array(ranges.calm))})",
         ]
 
     lines = [f"NAMED = {bool(model.inputs.named)}", *side(model.inputs), *side(model.outputs)]
