@@ -4,11 +4,13 @@ import dataclasses
 import datetime
 import hashlib
 import io
+import itertools
 import os
 import re
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import exported
 import numpy as np
@@ -258,3 +260,137 @@ def test_bends_are_stored_in_the_toml_or_among_the_arrays(readable, old, tmp_pat
     model.save(tmp_path)
     assert ("input_bend" in (tmp_path / "model.toml").read_text()) == bool(readable)
     assert_array_equal(ms.load(tmp_path).predict(x), model.predict(x))
+
+
+def at_each_step(action, interruption, prepare):
+    """Run `action` once for each call that the storage code makes, with `interruption` just before that call."""
+
+    def count_down(frame, event, argument):
+        nonlocal calls
+        if event in ("call", "return") and frame.f_back and frame.f_back.f_code.co_filename == folder.__file__:
+            calls -= 1
+            if calls == 0:
+                interruption()
+
+    for step in itertools.count(1):
+        calls = step
+        prepare()
+        sys.setprofile(count_down)
+        try:
+            result = action()
+        finally:
+            sys.setprofile(None)
+        if calls > 0:
+            assert step > 10
+            return
+        yield result
+
+
+def put(path, value, note=""):
+    folder.write(path, "toy", {"value": value, "note": note}, {"value": np.array([value])})
+
+
+def whole(found):
+    document, arrays = found
+    return arrays["value"].tolist() == [document["value"]]
+
+
+@pytest.mark.parametrize("before", [None, 0, 1], ids=["empty", "another model", "the same weights"])
+def test_saves_that_overlap_leave_a_whole_model(before, tmp_path, monkeypatch):
+    def prepare():
+        shutil.rmtree(tmp_path)
+        tmp_path.mkdir()
+        if before is not None:
+            put(tmp_path, before)
+
+    def others():
+        put(tmp_path, 1)
+        put(tmp_path, 2)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    for _ in at_each_step(lambda: put(tmp_path, 1, "edited"), others, prepare):
+        assert whole(folder.read(tmp_path))
+
+
+def test_a_reader_during_a_save_gets_a_whole_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    assert all(
+        map(whole, at_each_step(lambda: folder.read(tmp_path), lambda: put(tmp_path, 2), lambda: put(tmp_path, 1)))
+    )
+
+
+def test_saving_the_same_model_again_changes_nothing_unless_it_mends_the_folder(saved, old):
+    before = {file: file.read_bytes() for file in saved.iterdir()}
+    old.save(saved)
+    assert {file: file.read_bytes() for file in saved.iterdir()} == before
+    next(saved.glob("*.npz")).write_bytes(b"damaged")
+    old.save(saved)
+    assert_array_equal(ms.load(saved).predict(NEW), old.predict(NEW))
+
+
+def test_a_model_of_a_later_format_is_not_replaced(saved, new):
+    edit(saved, f"format = {folder.FORMAT}", f"format = {folder.FORMAT + 1}")
+    before = {file: file.read_bytes() for file in saved.iterdir()}
+    with pytest.raises(FileExistsError, match="later format"):
+        new.save(saved)
+    assert {file: file.read_bytes() for file in saved.iterdir()} == before
+
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links and permissions")
+
+
+@posix
+def test_a_save_keeps_permissions(saved, new):
+    for file in saved.iterdir():
+        file.chmod(0o600)
+    new.save(saved)
+    assert [file.stat().st_mode & 0o777 for file in saved.iterdir()] == [0o600, 0o600]
+
+
+@posix
+def test_a_save_goes_through_links(saved, new, tmp_path):
+    mirror = tmp_path / "mirror"
+    mirror.mkdir()
+    for file in saved.iterdir():
+        (mirror / file.name).symlink_to(file)
+    (tmp_path / "latest").symlink_to(tmp_path / "not yet")
+    new.save(mirror)
+    new.save(tmp_path / "latest")
+    assert (mirror / "model.toml").is_symlink()
+    for place in (saved, mirror, tmp_path / "not yet"):
+        assert_array_equal(ms.load(place).predict(NEW), new.predict(NEW))
+
+
+def test_old_weights_that_cannot_be_removed_do_not_fail_a_save(saved, new, monkeypatch):
+    def unlink(path, unlink=Path.unlink, **keywords):
+        if path.suffix == ".npz":
+            raise PermissionError("the file is in use")
+        unlink(path, **keywords)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    new.save(saved)
+    assert_array_equal(ms.load(saved).predict(NEW), new.predict(NEW))
+
+
+def test_a_folder_that_refuses_files_and_a_missing_drive_are_named(old, tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError(13, "Access is denied")
+
+    with monkeypatch.context() as patch, pytest.raises(PermissionError, match=r"cannot save to .*Access is denied"):
+        patch.setattr(os, "open", refuse)
+        old.save(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(FileNotFoundError, match="there is no drive"):
+        patch.setattr(Path, "exists", lambda path: False)
+        old.save(tmp_path)
+
+
+def test_a_checkpoint_with_deleted_models_keeps_its_numbers_and_its_last(old, new, tmp_path):
+    for name, model in {"0000": old, "0002": old, "0003": new, "notes": old}.items():
+        model.save(tmp_path / name)
+    assert [entry.number for entry in ms.read_checkpoint(tmp_path)] == [0, 2, 3]
+    for number in (-1, 3):
+        assert_array_equal(ms.load_model_from_checkpoint(tmp_path, number).predict(NEW), new.predict(NEW))
+    with pytest.raises(ValueError, match="holds models 0, 2, 3, so there is no model 1"):
+        ms.load_model_from_checkpoint(tmp_path, 1)
+    small().build(X, Y, checkpoint_address=tmp_path)
+    assert [entry.number for entry in ms.read_checkpoint(tmp_path)][:4] == [0, 2, 3, 4]

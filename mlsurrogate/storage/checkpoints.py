@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from ..core.text import listing
 from . import folder
 
 
@@ -16,17 +19,16 @@ class CheckpointEntry:
     path: Path
 
 
-def recorded(path: folder.PathLike) -> list[Path]:
-    """The folders of the whole models. One that a kill left without its TOML does not count."""
-    found: list[Path] = []
-    while (_place(path, len(found)) / folder.MANIFEST).is_file():
-        found.append(_place(path, len(found)))
-    return found
+def recorded(path: folder.PathLike) -> dict[int, Path]:
+    """The folders of the whole models, by rising number. One that a kill left without its TOML does not count."""
+    names = [manifest.parent.name for manifest in Path(path).glob(f"*/{folder.MANIFEST}")]
+    numbers = sorted(int(name) for name in names if name.isdecimal())
+    return {number: _place(path, number) for number in numbers if _place(path, number).name in names}
 
 
 def next_place(path: folder.PathLike) -> Path:
     """The folder for one more model, after those that are there."""
-    return _place(path, len(recorded(path)))
+    return _place(path, max(recorded(path), default=-1) + 1)
 
 
 def _place(path: folder.PathLike, number: int) -> Path:
@@ -36,15 +38,19 @@ def _place(path: folder.PathLike, number: int) -> Path:
 def pick(path: folder.PathLike, number: int = -1) -> Path:
     """The folder of model `number` in a checkpoint. A saved model counts as a checkpoint of one."""
     found = _existing(path)
-    if isinstance(number, bool | float) or number not in range(-len(found), len(found)):
-        raise ValueError(f"{path} holds models 0 to {len(found) - 1}, so there is no model {number!r}; -1 is the last")
-    return found[number]
+    from_the_end = dict(zip(range(-len(found), 0), found.values()))
+    places = found | from_the_end
+    if not isinstance(number, int | np.integer) or isinstance(number, bool) or number not in places:
+        has_gaps = len(found) <= max(found)
+        held = listing(list(found)) if has_gaps else f"0 to {max(found)}"
+        raise ValueError(f"{path} holds models {held}, so there is no model {number!r}; -1 is the last")
+    return places[number]
 
 
 def read_checkpoint(path: folder.PathLike) -> list[CheckpointEntry]:
     """List the models that a build recorded at `checkpoint_address`."""
     entries = []
-    for number, place in enumerate(_existing(path)):
+    for number, place in _existing(path).items():
         arrays = folder.read(place)[1]
         with folder.reading(place):
             links, error = arrays["report.history"][-1].tolist()
@@ -52,8 +58,8 @@ def read_checkpoint(path: folder.PathLike) -> list[CheckpointEntry]:
     return entries
 
 
-def _existing(path: folder.PathLike) -> list[Path]:
-    found = recorded(path) or [Path(path)]
-    if not (found[0] / folder.MANIFEST).is_file():
+def _existing(path: folder.PathLike) -> dict[int, Path]:
+    found = recorded(path)
+    if not found and not (Path(path) / folder.MANIFEST).is_file():
         raise FileNotFoundError(f"there is no checkpoint in {path}; give the folder that was the checkpoint_address")
-    return found
+    return found or {0: Path(path)}

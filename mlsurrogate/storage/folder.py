@@ -1,7 +1,8 @@
 """A folder with a readable model.toml and the .npz file of arrays that it names.
 
-The arrays are written first, under a name made from their hash, and the TOML is replaced last. So a save that is
-killed at any step leaves the old contents or the new.
+The arrays are written first, the TOML is replaced in one step, and the old arrays are removed last. So a save that is
+killed at any step leaves the old contents or the new. Saves need no lock, because none reuses the name of earlier
+arrays: a name that the TOML has given up is never needed again.
 """
 
 import contextlib
@@ -10,9 +11,9 @@ import io
 import math
 import os
 import re
-import tempfile
+import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,14 +54,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from error
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Put `data` at `path` in one step that survives a crash, and make the folders above it."""
+def replace_file(path: Path, data: bytes, permissions_of: Path | None = None) -> None:
+    """Put `data` at `path` in one step that survives a crash, and make the folders above it.
+
+    A symbolic link is followed. The file keeps its permissions, or takes those of the file `permissions_of`.
+    """
     if path.exists() and not path.is_file():
         raise FileExistsError(f"{path} is a folder or a device, and only a file can be replaced; choose another name")
+    path = _real(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    draft = _draft_in(path.parent)
     try:
         with open(draft, "xb") as file:
+            with contextlib.suppress(OSError):  # there is no such file yet, or the disk knows no permissions
+                shutil.copymode(permissions_of or path, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -75,35 +82,110 @@ def replace_file(path: Path, data: bytes) -> None:
             os.close(descriptor)
 
 
-def check_writable(path: PathLike) -> str | None:
-    """Raise unless a model can be saved at `path`; change nothing. Return the weights file that a save would retire."""
-    folder = Path(path)
-    nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
+def _real(path: PathLike) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _draft_in(folder: Path) -> Path:
+    return folder / f".{os.urandom(8).hex()}.tmp"
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise unless a model can be saved at `path`. Nothing is changed."""
+    folder = _real(path)
+    nearest = next((place for place in (folder, *folder.parents) if place.exists()), None)
+    if nearest is None:
+        raise FileNotFoundError(f"cannot save to {path}: there is no drive {folder.anchor}; connect it, or use another")
     if not nearest.is_dir():
-        raise NotADirectoryError(f"cannot save to {folder}: {nearest} is a file, and a model is a folder")
-    tempfile.TemporaryFile(dir=nearest).close()
-    if not (folder / MANIFEST).exists():
+        raise NotADirectoryError(f"cannot save to {path}: {nearest} is a file, and a model is a folder")
+    probe = _draft_in(nearest)  # not through tempfile, which on Windows tries for ever where files are refused
+    try:
+        probe.touch(exist_ok=False)
+    except OSError as error:
+        raise type(error)(f"cannot save to {path}: {nearest} takes no new file ({error.strerror})") from None
+    probe.unlink()
+    _current_weights(Path(path))
+
+
+def _current_weights(folder: Path) -> str | None:
+    """The name of the weights of the model in `folder`. Raise if its TOML must not be replaced."""
+    manifest = folder / MANIFEST
+    if not manifest.exists():
         return None
-    with contextlib.suppress(ValueError):
-        if WEIGHTS.fullmatch(name := str(read_toml(folder / MANIFEST).get("weights"))):
-            return name
-    raise FileExistsError(
-        f"{folder / MANIFEST} is not a model's file, so it is not replaced; move it or save elsewhere"
-    )
+    try:
+        document = read_toml(manifest)
+    except ValueError:
+        document = {}
+    if isinstance(document.get("format"), int) and document["format"] > FORMAT and "kind" in document:
+        raise FileExistsError(
+            f"{manifest} is a model of the later format {document['format']}, so it is not replaced; "
+            "upgrade mlsurrogate or save elsewhere"
+        )
+    if not WEIGHTS.fullmatch(str(document.get("weights"))):
+        raise FileExistsError(f"{manifest} is not a model's file, so it is not replaced; move it or save elsewhere")
+    return document["weights"]
 
 
 def write(path: PathLike, kind: str, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     """Save a document and its arrays in the folder `path`, replacing the model that is there."""
-    folder, retired, packed = Path(path), check_writable(path), io.BytesIO()
+    check_writable(path)
+    folder = Path(path)
+    weights = _packed(arrays)
+    digest = hashlib.sha256(weights).hexdigest()
+
+    def manifest(name: str) -> bytes:
+        return toml_text({"format": FORMAT, "kind": kind, "weights": name, "sha256": digest, **document}).encode()
+
+    old = _current_weights(folder)
+    if old and _holds(folder / old, weights) and _holds(folder / MANIFEST, manifest(old)):
+        return
+    name = _new_weights_name(folder, digest)
+    text = manifest(name)
+    # A TOML that is a link into another model's folder serves both folders, so both need the weights.
+    homes = {_real(folder)}
+    if old and _real(folder / MANIFEST).with_name(old).exists():
+        homes.add(_real(folder / MANIFEST).parent)
+    try:
+        for home in homes:
+            replace_file(home / name, weights, permissions_of=home / old if old else None)
+        old = _current_weights(folder)  # another save may have finished meanwhile
+        replace_file(folder / MANIFEST, text)
+    except OSError:
+        _remove(name, homes)
+        raise
+    if old:
+        _remove(old, homes)
+
+
+def _packed(arrays: Mapping[str, Array]) -> bytes:
     plain: dict[str, Any] = {name: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for name, a in arrays.items()}
+    packed = io.BytesIO()
     np.savez(packed, **plain)
-    digest = hashlib.sha256(packed.getbuffer()).hexdigest()
-    name = f"weights-{digest[:16]}.npz"
-    text = toml_text({"format": FORMAT, "kind": kind, "weights": name, "sha256": digest, **document}).encode()
-    replace_file(folder / name, packed.getvalue())
-    replace_file(folder / MANIFEST, text)
-    if retired not in (None, name):
-        (folder / str(retired)).unlink(missing_ok=True)
+    return packed.getvalue()
+
+
+def _holds(file: Path, data: bytes) -> bool:
+    try:
+        return file.stat().st_size == len(data) and file.read_bytes() == data
+    except FileNotFoundError:
+        return False
+
+
+def _new_weights_name(folder: Path, digest: str) -> str:
+    """The first weights in a folder are named after their hash, so that equal models give equal folders."""
+    first = folder / f"weights-{digest[:16]}.npz"
+    _real(folder).mkdir(parents=True, exist_ok=True)
+    if not (folder / MANIFEST).exists():
+        with contextlib.suppress(FileExistsError):
+            first.touch(exist_ok=False)
+            return first.name
+    return f"weights-{os.urandom(8).hex()}.npz"
+
+
+def _remove(name: str, folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):  # Windows keeps a file that is open, and a stray one does no harm
+            (folder / name).unlink()
 
 
 @contextlib.contextmanager
@@ -137,21 +219,32 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     """Read the document and arrays of the folder `path`. Nothing is unpickled, or allocated before it is checked."""
     document = read_manifest(path)
     with reading(path):
-        file = Path(path) / document["weights"]
-        if not (WEIGHTS.fullmatch(document["weights"]) and file.is_file()):
-            raise ValueError(f"its weights file {document['weights']!r} is not there")
-        if file.stat().st_size > LARGEST_WEIGHTS:
-            raise ValueError(f"{file.name} is larger than the limit of {LARGEST_WEIGHTS >> 30} GB")
-        data = file.read_bytes()
+        while (data := _weights_bytes(path, document["weights"])) is None:
+            # A save may have replaced the model since its TOML was read.
+            missing = document["weights"]
+            document = read_manifest(path)
+            if document["weights"] == missing:
+                raise ValueError(f"its weights file {missing!r} is not there")
+        name = document["weights"]
         if hashlib.sha256(data).hexdigest() != document["sha256"]:
-            raise ValueError(
-                f"{file.name} is cut short, changed or another model's: its hash is not that in {MANIFEST}"
-            )
+            raise ValueError(f"{name} is cut short, changed or another model's: its hash is not that in {MANIFEST}")
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()
             if any(m.compress_type for m in members) or sum(m.file_size for m in members) > len(data):
-                raise ValueError(f"{file.name} is compressed, or claims more bytes than it has")
+                raise ValueError(f"{name} is compressed, or claims more bytes than it has")
             return document, {m.filename.removesuffix(".npy"): _array(archive.read(m)) for m in members}
+
+
+def _weights_bytes(path: PathLike, name: str) -> bytes | None:
+    file = Path(path) / name
+    if not (WEIGHTS.fullmatch(name) and file.is_file()):
+        return None
+    try:
+        if file.stat().st_size > LARGEST_WEIGHTS:
+            raise ValueError(f"{name} is larger than the limit of {LARGEST_WEIGHTS >> 30} GB")
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
 
 
 def _array(data: bytes) -> Array:
