@@ -39,9 +39,9 @@ def lock(path, table):
     return {stanza["name"]: stanza for stanzas in document.values() for stanza in stanzas}
 
 
-def test_absent_keys_take_neurosynchros_defaults_except_the_policy(path):
+def test_an_absent_key_is_no_choice(path):
     (s, theta), (rho,) = read_config(path)
-    assert s == ms.Column("s", "log", "empirical", "gaussian", out_of_sample=None)
+    assert s == ms.Column("s", "log")
     assert (theta.bounds, theta.normalization_mode, rho.trainer) == ((0, np.pi / 2), "unit_interval", "generic")
 
 
@@ -143,3 +143,11 @@ def test_neurosynchros_marks_give_the_sides(tmp_path):
     table = ms.read_table(tmp_path)
     assert choose_columns(table, None, None) == (["s"], ["j", "k"])
     assert choose_columns(table, ["k"], None) == (["s"], ["k"])
+
+
+def test_an_untouched_config_changes_no_build(tmp_path):
+    x, y = {"s": np.linspace(1, 3, 30)}, {"y": np.sqrt(np.linspace(0, 1, 30))}
+    ms.write_config(tmp_path / "nn_config.toml", x | y, "y")
+    for settings in ({"effort": "fast"}, {"effort": "fast", "inputs_scaling": "range"}):
+        configured = ms.Regressor.from_config(tmp_path / "nn_config.toml", **settings).fit(x, y)
+        assert configured.predict(x).tolist() == ms.Regressor(**settings).fit(x, y).predict(x).tolist()

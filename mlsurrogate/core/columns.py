@@ -24,7 +24,8 @@ class Column:
     normalization_mode: "gaussian" or "unit_interval".
     out_of_sample: "warn", "ignore", "clip", "nan" or "raise".
     trainer: for an output; "generic" is the automatic build, "twolayer" and "binary" are fixed networks.
-    x_mean ... norm_max: numbers from a locked configuration, honoured when all six are given.
+    x_mean, x_std, phys_min, phys_max: the normalizer and the range of a locked column, one that has all six numbers.
+    norm_min, norm_max: the normalized extremes of the rows that locked it. They are a record; a build uses neither.
     """
 
     name: str

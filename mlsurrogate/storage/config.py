@@ -157,8 +157,7 @@ def _columns(section: str, stanzas: Any, ignored: Sequence[str]) -> list[Column]
             check_choice(f"a key of {where}", key, KEYS)
         if stanza.get("name", "") == "":
             raise ValueError(f'{where} has no name; add a line such as name = "speed"')
-    kept = ({key: value for key, value in stanza.items() if key not in ignored} for stanza in stanzas)
-    return [Column(**{"normalization_mode": DEFAULT_MODE, **stanza}) for stanza in kept]
+    return [Column(**{key: value for key, value in stanza.items() if key not in ignored}) for stanza in stanzas]
 
 
 def _locked(column: Column, values: Array) -> Column:
@@ -168,11 +167,14 @@ def _locked(column: Column, values: Array) -> Column:
         raise ValueError(f"column {column.name!r} has {len(known)} finite values, and locking needs {FEWEST_TO_LOCK}")
     chosen = natural_scale(np.append(known, column.bounds or ())) if column.maptype == "auto" else column.map_for(p)
     t = chosen.forward(known)[:, None]
-    normalizer = Normalizer.fit(t, *NORMALIZATION_MODES[column.normalization_mode or DEFAULT_MODE])
+    mode = column.normalization_mode or DEFAULT_MODE
+    normalizer = Normalizer.fit(t, *NORMALIZATION_MODES[mode])
     n = normalizer.transform(t)
     bounds = column.bounds or (known.min(), known.max())
     measured = (normalizer.shift[0], normalizer.scale[0], *bounds, n.min(), n.max())
-    return replace(column, maptype=chosen.name, **asdict(chosen), **dict(zip(LOCKED, measured)))
+    return replace(
+        column, maptype=chosen.name, normalization_mode=mode, **asdict(chosen), **dict(zip(LOCKED, measured))
+    )
 
 
 def _write(path: Path, sides: Sequence[list[Any]], overwrite: bool) -> None:
