@@ -2,28 +2,44 @@
 
 import sys
 import time
+from contextlib import suppress
+from typing import TextIO
 
 PATIENCE = 1.0  # seconds before a build that was not asked to be verbose shows anything
+# A host program may close a stream, or put None or a bare object with `write` in its place. That must stop no build.
+STREAM_FAULTS = (AttributeError, ValueError, OSError)
 
 
 class ProgressLine:
     """With verbose=None it speaks only to a person: not into a pipe or a file, and not for a short build."""
 
     def __init__(self, verbose: bool | None) -> None:
-        notebook = type(sys.stdout).__module__.startswith("ipykernel")
-        self.stream = sys.stdout if notebook else sys.stderr
-        self.in_place = notebook or all(stream is not None and stream.isatty() for stream in (sys.stdout, sys.stderr))
-        self.verbose, self.started, self.width = verbose, time.time(), 0
+        in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+        self.stream = sys.stdout if in_notebook else sys.stderr
+        self.in_place = in_notebook or (_is_terminal(sys.stdout) and _is_terminal(sys.stderr))
+        self.verbose = verbose
+        self.started = time.monotonic()
+        self.width = 0
 
     def show(self, share: float, links: int, error: float) -> None:
-        seconds = time.time() - self.started
+        seconds = time.monotonic() - self.started
         if self.verbose or (self.verbose is None and self.in_place and seconds > PATIENCE):
             line = f"building {share:4.0%}  {seconds:5.1f} s  {links} links  error {error:.2e}"
-            self.stream.write(f"\r{line.ljust(self.width)}" if self.in_place else f"{line}\n")
-            self.stream.flush()
+            self._write(f"\r{line.ljust(self.width)}" if self.in_place else f"{line}\n")
             self.width = len(line)
 
     def close(self) -> None:
         if self.in_place and self.width:
-            self.stream.write("\n" if self.verbose else f"\r{' ' * self.width}\r")
+            self._write("\n" if self.verbose else f"\r{' ' * self.width}\r")
+
+    def _write(self, text: str) -> None:
+        with suppress(*STREAM_FAULTS):
+            self.stream.write(text)
             self.stream.flush()
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    try:
+        return stream.isatty()
+    except STREAM_FAULTS:
+        return False

@@ -1,9 +1,11 @@
 """A build speaks to a person at a terminal, and to nobody else."""
 
 import contextlib
+import io
 import os
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from toys import X, Y, python, small
@@ -45,3 +47,13 @@ def test_verbose_writes_plain_lines_to_a_log(capsys):
     out, err = capsys.readouterr()
     assert not out
     assert re.fullmatch(rf"({LINE}\n){{2,}}", err)
+
+
+def test_a_host_programs_streams_stop_no_build(monkeypatch):
+    lines, closed = [], io.StringIO()
+    closed.close()
+    for stream in (None, closed, SimpleNamespace(write=lines.append)):
+        monkeypatch.setattr("sys.stdout", stream)
+        monkeypatch.setattr("sys.stderr", stream)
+        assert small().build(X, Y, verbose=True) == 0
+    assert re.fullmatch(rf"({LINE}\n)+", "".join(lines))

@@ -1,4 +1,5 @@
 import csv
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -189,3 +190,23 @@ def test_the_automatic_build_can_take_part():
 def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         ms.sweep(**{"x": X, "y": Y, "configurations": [[4, 1]], **SHARED, **arguments})
+
+
+def test_a_pool_that_cancels_runs_stops_the_sweep_and_keeps_those_that_ended(tmp_path):
+    class Closing:
+        """Does the first run, and then shuts down as `shutdown(cancel_futures=True)` does."""
+
+        is_open = True
+
+        def submit(self, function, *arguments):
+            future = Future()
+            if self.is_open:
+                future.set_result(function(*arguments))
+            else:
+                future.cancel()
+            self.is_open = False
+            return future
+
+    with pytest.raises(RuntimeError, match="cancelled a run"):
+        ms.sweep(X, Y, [[2, 1]], 3, Closing(), trainer=ms.LevenbergMarquardt(5), folder=tmp_path)
+    assert len(list(tmp_path.glob("*/model.toml"))) == 1

@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from ..data import RunOptions
@@ -63,16 +64,27 @@ def results_of(runs: list[Run], places: Mapping[Run, Path], options: RunOptions)
 
 
 def _as_they_end(executor: Any, runs: list[Run]) -> Generator[tuple[Run, Estimator | str], None, None]:
-    from concurrent.futures import BrokenExecutor, as_completed
+    from concurrent.futures import BrokenExecutor
 
+    # Not as_completed, which never hears of the futures that a pool cancels as it shuts down.
+    ended: SimpleQueue[Any] = SimpleQueue()
     with handing_out(executor, WAY_ON) as submit:
         futures = {submit(run): run for run in runs}
-        for future in as_completed(futures):
-            if not isinstance(error := future.exception(), BrokenExecutor):
-                yield futures[future], future.result() if error is None else _described(error)
-        for future in futures:  # only now, when every run that did end has been handed over
-            if isinstance(error := future.exception(), BrokenExecutor):
-                raise error
+        for future in futures:
+            future.add_done_callback(ended.put)
+        stop: Exception | None = None
+        for _ in futures:
+            future = ended.get()
+            if future.cancelled():
+                stop = stop or RuntimeError(f"the executor cancelled a run. {WAY_ON}")
+            elif isinstance(future.exception(), BrokenExecutor):
+                stop = future.exception()
+            elif future.exception() is not None:
+                yield futures[future], _described(future.exception())
+            else:
+                yield futures[future], future.result()
+        if stop:  # only now, when every run that did end has been handed over
+            raise stop
 
 
 def _described(error: BaseException) -> str:
