@@ -325,7 +325,9 @@ def test_control_point_files_are_read(tmp_path, name):
         ("a.json", "{,}", "not valid JSON.*line 1"),
         ("a.json", "[1]", "one object"),
         ("a.json", "{}", "no control points"),
-        ("a.yml", "degree: 3", "'degree: 3' is not an index"),
+        ("a.yml", "degree: 3", "'degree' is not the index"),
+        ("a.yml", "(1, 0): [1", "not valid YAML"),
+        ("a.yml", "(1, 0): &a [1]\n(0, 1): *a", "aliases"),
         ("a.pt", "", "use one of .csv"),
     ],
 )

@@ -15,7 +15,6 @@ from ..storage.folder import PathLike, replace_file
 from .basis import Basis, Index
 
 LARGEST_FILE = 2**28
-_YAML_ENTRY = re.compile(r"""["']?([(\[][\d\s,()\[\]]+)["']?\s*:\s*(?:\[([^\]]*)\]|((?:-\s+\S+\s*)+))\s*""")
 
 
 def as_index(key: Any) -> Index:
@@ -115,12 +114,17 @@ def _json_pairs(text: str) -> Iterable[tuple[str, Any]]:
 
 
 def _yaml_pairs(text: str) -> Iterable[tuple[str, Any]]:
-    """Just the YAML that PyTorch-BSF writes: each index with a list of numbers, inline or one a line."""
-    text, position = re.sub(r"(?m)#.*|^(?:---|\.\.\.)\s*$", "", text).strip(), 0
-    while position < len(text):
-        entry = _YAML_ENTRY.match(text, position)
-        if entry is None:
-            line = text[position:].partition("\n")[0][:60]
-            raise ValueError(f"{line!r} is not an index with a list of numbers, such as (2, 0): [1.5, 0.25]")
-        yield entry[1], entry[3].split()[1::2] if entry[3] else entry[2].split(",")
-        position = entry.end()
+    try:
+        import yaml
+    except ImportError:
+        raise ImportError("reading YAML needs PyYAML: pip install 'mlsurrogate[yaml]'") from None
+    try:
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):  # a few can stand for gigabytes
+            raise ValueError("aliases such as *name are not read; write out the numbers")
+        loader = yaml.SafeLoader(text)
+        document = loader.get_single_node()
+        if not isinstance(document, yaml.MappingNode):
+            raise ValueError("the file must hold indices with their numbers, such as (2, 0): [1.5, 0.25]")
+        return loader.construct_pairs(document, deep=True)  # a dict would hide a key that is given twice
+    except yaml.YAMLError as error:
+        raise ValueError(f"not valid YAML ({' '.join(str(error).split())})") from None
