@@ -4,7 +4,7 @@ import copy
 import textwrap
 from contextlib import closing
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from .protocol import (
     beside_setting,
     check_keywords,
     not_fitted,
-    sklearn_tags,
 )
 from .storage import checkpoints, folder, surrogates
 from .storage.folder import PathLike
@@ -41,7 +40,6 @@ class TargetMissedWarning(UserWarning):
 class Estimator(Parameters):
     """What Regressor and Classifier share."""
 
-    kind: ClassVar[str]
     model_: Model
     settings_: Settings  # those of the last build, with any given to that call alone
 
@@ -201,9 +199,6 @@ class Estimator(Parameters):
         rows, single = self.rows(x)
         y, slopes = self.model_.with_jacobian(rows)
         return (y[0], slopes[0]) if single else (y, slopes)
-
-    def __sklearn_tags__(self) -> Any:
-        return sklearn_tags(self.kind)
 
     def _repr_html_(self) -> str | None:
         return model_html(repr(self), self.model_) if self.__sklearn_is_fitted__() else None

@@ -2,11 +2,12 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from .core.choices import check_choice
 from .data import SETTING_NAMES, RunOptions, Settings
@@ -71,13 +72,6 @@ def beside_setting(method: Method) -> Method:
     return cast(Method, property(method.__get__, assign, doc=method.__doc__))
 
 
-def sklearn_tags(kind: str) -> Any:
-    from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
-
-    own = {"classifier_tags": ClassifierTags()} if kind == "classifier" else {"regressor_tags": RegressorTags()}
-    return Tags(kind, TargetTags(required=True, multi_output=kind == "regressor"), **own)
-
-
 if TYPE_CHECKING:  # editors and type checkers take the constructor's keywords from the two records
 
     @dataclass(frozen=True, eq=False)
@@ -99,8 +93,11 @@ else:
 class Parameters(_Keywords):
     """Holds settings and run options as attributes, unchecked until a build, as scikit-learn demands."""
 
+    kind: ClassVar[str]
+    _requests: Mapping[tuple[str, str], bool | str | None] = MappingProxyType({})  # by method and name of the metadata
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings. Run options are not among them, because they are never copied."""
+        """The settings. Run options are not among them, because they do not change the model."""
         return {name: vars(self)[name] for name in SETTING_NAMES}
 
     def set_params(self: Self, **settings: Any) -> Self:
@@ -114,10 +111,52 @@ class Parameters(_Keywords):
         return {name: value for name, value in vars(self).items() if name in OPTION_NAMES}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in OPTION_NAMES}
+        return {name: value for name, value in vars(self).items() if name != "executor"}  # which cannot be pickled
 
     def __sklearn_clone__(self: Self) -> Self:
-        return type(self)(**copy.deepcopy(self.get_params()), **self._run_options())
+        clone = type(self)(**copy.deepcopy(self.get_params()), **self._run_options())
+        if self._requests:
+            clone._requests = self._requests
+        return clone
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
+
+        if self.kind == "classifier":
+            return Tags(self.kind, TargetTags(required=True), classifier_tags=ClassifierTags())
+        return Tags(self.kind, TargetTags(required=True, multi_output=True), regressor_tags=RegressorTags())
+
+    @property
+    def _estimator_type(self) -> str:
+        """With `_more_tags`, what scikit-learn before 1.6 reads in the place of `__sklearn_tags__`."""
+        return self.kind
+
+    def _more_tags(self) -> dict[str, bool]:
+        return {"requires_y": True, "multioutput": self.kind == "regressor"}
+
+    def set_fit_request(self: Self, **requests: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for `sample_weight` or `groups` in `fit`."""
+        return self._request("fit", requests, ("sample_weight", "groups"))
+
+    def set_score_request(self: Self, **requests: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for `sample_weight` in `score`."""
+        return self._request("score", requests, ("sample_weight",))
+
+    def _request(self: Self, method: str, requests: dict[str, Any], routable: Sequence[str]) -> Self:
+        for name, alias in requests.items():
+            check_choice(f"metadata for {method}", name, routable)
+            self._requests = {**self._requests, (method, name): alias}
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """What this estimator asks of scikit-learn's metadata routing."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        routing = MetadataRequest(owner=type(self).__name__)
+        undecided = {("fit", "sample_weight"): None, ("score", "sample_weight"): None}
+        for (method, name), alias in {**undecided, **self._requests}.items():
+            getattr(routing, method).add_request(param=name, alias=alias)
+        return routing
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)

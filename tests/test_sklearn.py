@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -76,7 +77,7 @@ def test_an_estimator_without_a_model_says_so_also_across_processes():
     assert isinstance(pickle.loads(pickle.dumps(raised.value)), NotFittedError)
 
 
-def test_copies_predict_alike_and_leave_the_run_options_behind():
+def test_copies_predict_alike_and_leave_the_executor_behind():
     with ThreadPoolExecutor(1) as pool:
         model = small(executor=pool, out_of_sample="clip").fit(X, Y)
         one = model.predict(NEW[0])  # which leaves buffers that must not be shared or pickled
@@ -94,3 +95,23 @@ def test_help_shows_every_setting(kind):
     assert names == list(kind().get_params())
     assert [name for name in names if name not in kind.__doc__] == []
     assert repr(kind(seed=3, effort="fast")) == f"{kind.__name__}(seed=3, effort='fast')"
+
+
+def test_a_worker_of_n_jobs_gets_the_run_options():
+    sent = pickle.loads(pickle.dumps(clone(ms.Regressor(use_gpu=True, gpu_id=1, verbose=False))))
+    assert (sent.use_gpu, sent.gpu_id, sent.verbose) == (True, 1, False)
+
+
+def test_scikit_learn_before_1_6_finds_the_kind():
+    assert (ms.Regressor()._estimator_type, ms.Classifier()._estimator_type) == ("regressor", "classifier")
+
+
+def test_metadata_routing_passes_weights_and_groups():
+    weight = (np.arange(len(X)) % 4 > 0).astype(float)
+    y, metadata = np.where(weight > 0, Y, 50.0), {"sample_weight": weight, "groups": np.arange(len(X)) // 8}
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(ValueError, match="set_fit_request"):
+            make_pipeline(small()).fit(X, y, sample_weight=weight)
+        model = small().set_fit_request(sample_weight=True, groups=True).set_score_request(sample_weight=True)
+        model = pickle.loads(pickle.dumps(model))
+        assert cross_val_score(make_pipeline(model), X, y, cv=GroupKFold(2), params=metadata).min() > 0.99
