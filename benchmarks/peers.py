@@ -1,18 +1,16 @@
 """Other libraries as an expert would run them: on logs where those help, standardised, and fields as components.
 
-A learner takes prepared inputs (n, d) and targets (n, k), and returns its predictor.
+A learner takes prepared inputs (n, d) and targets (n, k), and returns its predictor. Each imports its own library, so
+that a benchmark needs only the peers that it runs.
 """
 
 from functools import partial
 
 import numpy as np
-import torch
-import torch_levenberg_marquardt as tlm
 from sklearn.decomposition import PCA
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
-from smt.surrogate_models import KRG
 
 from mlsurrogate.core import natural_scale
 from mlsurrogate.core.maps import Direct, Log
@@ -41,6 +39,8 @@ def gaussian_process(x, t):
 
 
 def kriging(x, t):
+    from smt.surrogate_models import KRG
+
     def trained(rows, **options):
         model = KRG(print_global=False, **options)
         model.set_training_values(x[:rows], t[:rows])
@@ -53,8 +53,46 @@ def kriging(x, t):
     return model.predict_values
 
 
+def libkriging(kernel, x, t):
+    """The likeliest of three starts. It interpolates, unless the kernel matrix is then singular."""
+    from pylibkriging import Kriging
+
+    trained = partial(Kriging, t[:, 0].copy(), np.asfortranarray(x), kernel, optim="BFGS3")
+    try:
+        model = trained()
+    except RuntimeError:
+        model = trained(noise="nugget")
+    return lambda new: model.predict(np.asfortranarray(new), False, False, False)[0]
+
+
+def sparse_chaos(x, t):
+    """Legendre terms, chosen by least-angle regression and corrected leave-one-out from a hyperbolic set."""
+    import openturns as ot
+
+    ot.Log.Show(ot.Log.NONE)
+    inputs = x.shape[1]
+    terms = ot.OrthogonalProductPolynomialFactory(
+        [ot.LegendreFactory()] * inputs, ot.HyperbolicAnisotropicEnumerateFunction(inputs, 0.75)
+    )
+    candidates = ot.FixedStrategy(terms, min(max(2 * len(x), 100), 600, 25**inputs))
+    chooser = ot.LeastSquaresStrategy(ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut()))
+
+    def predict(new):
+        # The terms' box must hold every row at which they are evaluated, so the fit waits for those.
+        rows = np.vstack([x, new])
+        box = ot.JointDistribution([ot.Uniform(column.min(), column.max()) for column in rows.T])
+        algorithm = ot.FunctionalChaosAlgorithm(x, t, box, candidates, chooser)
+        algorithm.run()
+        return np.array(algorithm.getResult().getMetaModel()(new))
+
+    return predict
+
+
 def torch_levenberg(x, t, steps=300):
     """16-16 tanh in float64, with the weights of the step that did best on 15% of the rows."""
+    import torch
+    import torch_levenberg_marquardt as tlm
+
     torch.manual_seed(0)
     layers = [torch.nn.Linear(*shape, dtype=torch.float64) for shape in ((x.shape[1], 16), (16, 16), (16, 1))]
     network = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1], torch.nn.Tanh(), layers[2])
@@ -68,7 +106,15 @@ def torch_levenberg(x, t, steps=300):
     return lambda x: network(torch.tensor(x)).detach().numpy()
 
 
-LEARNERS = {"mlp": perceptron, "gp": gaussian_process, "kriging": kriging, "torch-lm": torch_levenberg}
+LEARNERS = {
+    "mlp": perceptron,
+    "gp": gaussian_process,
+    "kriging": kriging,
+    "libkriging-gauss": partial(libkriging, "gauss"),
+    "libkriging-matern": partial(libkriging, "matern5_2"),
+    "chaos": sparse_chaos,
+    "torch-lm": torch_levenberg,
+}
 CLASSIFIERS = {
     "mlp": lambda x, one_hot: MLPClassifier(**PERCEPTRON).fit(x, one_hot.argmax(axis=1)).predict_proba,
     "gp": gaussian_process,  # least squares on the one-hot rows

@@ -1,0 +1,128 @@
+"""The functions of UQTestFuns, beside scikit-learn's Gaussian process, libKriging and OpenTURNS' sparse chaos.
+
+    python benchmarks/published.py --jobs 8                       every function with one output, at both sizes
+    python benchmarks/published.py --only Borehole Ishigami --size few --effort fast
+
+Rows are drawn from each function's own input distributions, and a function of any dimension gets five inputs.
+"few" is ten runs an input, and at least 20. "many" is fifty an input, from 100 to 400.
+
+A ratio is the best peer's test error over ours. We get the raw columns and no settings. Each peer runs with logs of the
+wide-ranging columns and with logs of all positive ones, and the best of all those runs is picked on the test rows.
+"""
+
+import argparse
+import math
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import timing  # noqa: F401  # isort: skip
+
+import numpy as np
+import peers
+import uqtestfuns
+from accuracy import EFFORTS, Result, measure, ours
+
+PEERS = ["gp", "libkriging-gauss", "libkriging-matern", "chaos"]
+SIZES = {"few": lambda inputs: max(10 * inputs, 20), "many": lambda inputs: min(max(50 * inputs, 100), 400)}
+FREE_DIMENSION = 5
+TEST_ROWS = 1000
+LOST = 1.5  # a problem is lost when our error is this many times the peer's
+LARGEST_RATIO = 100  # in the mean, so that no one problem decides it
+
+
+class Comparison(NamedTuple):
+    own: Result
+    peer: Result
+
+    @property
+    def ratio(self):
+        return self.peer.error / self.own.error
+
+
+def names(**filters):
+    return [name.removesuffix("()") for name in uqtestfuns.list_functions(tabulate=False, **filters)]
+
+
+def draw(name, size):
+    """A problem in the layout of problems.py. It is the same on every run, whichever others are chosen."""
+    function = uqtestfuns.create(name, FREE_DIMENSION if name in names(input_dimension="M") else None)
+    rng = np.random.default_rng(zlib.crc32(f"{name}-{size}".encode()))
+    problem = {"task": "regression"}
+    for part, rows in (("train", SIZES[size](function.input_dimension)), ("test", TEST_ROWS)):
+        x = function.prob_input.get_sample(rows, rng)
+        problem[f"x_{part}"] = x
+        problem[f"y_{part}"] = np.reshape(function(x), (rows, 1))
+    return problem
+
+
+def peer_result(name, problem, peer, all_logs):
+    try:
+        error, seconds = measure(problem, peers.predictions, peer, problem, all_logs)
+    except (RuntimeError, np.linalg.LinAlgError):  # a singular kernel matrix
+        return Result(name, peer, math.inf, 0.0)
+    return Result(name, peer, error if math.isfinite(error) else math.inf, seconds)
+
+
+def compare(name, size, effort, seed):
+    """None if the rows that were drawn leave nothing to learn or to judge."""
+    problem = draw(name, size)
+    if not all(np.isfinite(y).all() and np.ptp(y) > 0 for y in (problem["y_train"], problem["y_test"])):
+        return None
+    error, seconds = measure(problem, ours, effort, problem, seed)
+    own = Result(name, effort, error if math.isfinite(error) else math.inf, seconds)
+    others = [peer_result(name, problem, peer, all_logs) for peer in PEERS for all_logs in (False, True)]
+    return Comparison(own, min(others, key=lambda result: result.error))
+
+
+def show(comparison):
+    own, peer = comparison
+    print(
+        f"{own.problem:<26}{own.error:>9.1e}{own.seconds:>9.1f}   {peer.method:<18}{peer.error:>9.1e}"
+        f"{peer.seconds:>9.1f}{comparison.ratio:>12.2f}x",
+        flush=True,
+    )
+
+
+def summarize(comparisons):
+    ratios = np.array([comparison.ratio for comparison in comparisons])
+    mean = geometric_mean(ratios.clip(1 / LARGEST_RATIO, LARGEST_RATIO))
+    worst = comparisons[ratios.argmin()]
+    seconds = sum(comparison.own.seconds for comparison in comparisons)
+    print(
+        f"{len(ratios)} functions in {seconds:.0f} s: geometric mean {mean:.2f}x, "
+        f"{np.mean(ratios < 1 / LOST):.0%} lost by over {LOST}x, worst {worst.ratio:.2f}x ({worst.own.problem})"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", metavar="FUNCTION")
+    parser.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--effort", choices=EFFORTS, default="standard")
+    parser.add_argument("--seed", type=int, default=0, help="of our builds")
+    parser.add_argument("--jobs", type=int, default=1, help="functions to run at once")
+    options = parser.parse_args()
+    known = names(output_dimension=1)
+    chosen = options.only or known
+    if not set(chosen) <= set(known):
+        parser.error(f"the functions are: {', '.join(known)}")
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for size in options.size:
+            print(f"\n{size:<26}{'error':>9}{'seconds':>9}   {'best peer':<18}{'error':>9}{'seconds':>9}{'ratio':>13}")
+            comparisons = []
+            run = partial(compare, size=size, effort=options.effort, seed=options.seed)
+            for name, comparison in zip(chosen, pool.map(run, chosen)):
+                if comparison is None:
+                    print(f"{name:<26}left out: its values are constant or not finite")
+                else:
+                    show(comparison)
+                    comparisons.append(comparison)
+            if comparisons:
+                summarize(comparisons)
+
+
+if __name__ == "__main__":
+    main()
