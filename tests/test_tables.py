@@ -311,13 +311,13 @@ def test_bad_options(read, options):
 
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.filterwarnings("error")
-def test_where_a_block_of_rows_ends_makes_no_difference(read, monkeypatch, saving):
-    monkeypatch.setattr("mlsurrogate.data.tables.text.BLOCK_CELLS", 1)
+def test_where_a_batch_of_rows_ends_makes_no_difference(read, monkeypatch, saving):
+    monkeypatch.setattr("mlsurrogate.data.tables.rows.BATCH_CELLS", 1)
     assert_array_equal(read(SAVINGS[saving]).values, VALUES)
 
 
-def test_line_numbers_stay_true_after_a_cell_that_spans_blocks(read, monkeypatch):
-    monkeypatch.setattr("mlsurrogate.data.tables.text.BLOCK_CELLS", 1)
+def test_line_numbers_stay_true_after_a_cell_that_spans_batches(read, monkeypatch):
+    monkeypatch.setattr("mlsurrogate.data.tables.rows.BATCH_CELLS", 1)
     text = 'x,note\n1,"two\nlines"\n\n2,b\n'
     assert list(read(text)["note"]) == ["two lines", "b"]
     with pytest.raises(ValueError, match="line 6: 'odd'"):
@@ -326,3 +326,84 @@ def test_line_numbers_stay_true_after_a_cell_that_spans_blocks(read, monkeypatch
 
 def test_a_row_that_equals_numeric_names_is_a_run(read):
     assert_array_equal(read("0,1\n5,\n0,1\n", header=1).values, [[5, nan], [0, 1]])
+
+
+BLOCKS = {
+    "commented names, reordered": "# rate head loss\n1.5 -20 0.003\n# loss rate head\n0.004 2.5 1250\n",
+    "plain names, reordered": "rate,head,loss\n1.5,-20,0.003\nhead,loss,rate\n1250,0.004,2.5\n",
+    "titles and units again": "".join(f"Trials\nrate,head,loss\nl/s,m,kW\n{row}\n" for row in CSV.split()),
+    "a list of names": 'TITLE = "a b c"\nVARIABLES = "rate" "head" "loss"\nZONE I=2, F=POINT\n' + SPACED,
+    "a list without quotes": "TITLE = my pump data\nVARIABLES = rate, head, loss\nZONE I=2\n" + SPACED,
+    "a list on several lines": 'VARIABLES = "rate"\n"head"\n"loss"\nZONE T="z"\n I=2, J=1, K=1\n' + SPACED,
+    "parameters under the names": "rate head loss\nstep a=1 b=2\n" + SPACED,
+    "parameters that stay": "# tol=1e-6\nrate,head,loss\n1.5,-20,0.003\n# tol=1e-6, new=2\n2.5,1250,0.004\n",
+    "a parameter that is a column": "rate,head,loss\n# rate=1.5\n1.5,-20,0.003\n# rate=2.5\n2.5,1250,0.004\n",
+}
+
+
+@pytest.mark.parametrize("batch", [1, 1000])
+@pytest.mark.parametrize("kind", BLOCKS)
+@pytest.mark.filterwarnings("error")
+def test_remarks_above_and_between_rows(read, monkeypatch, kind, batch):
+    monkeypatch.setattr("mlsurrogate.data.tables.rows.BATCH_CELLS", batch)
+    table = read(BLOCKS[kind])
+    assert table.names == NAMES
+    assert_array_equal(table.values, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "added"),
+    [
+        ("#Parameters = {w=1.0; h=2}", "#Parameters = {w=1.5; h=2}", {"w": [1, 1.5]}),
+        ("Step Information: Rg=10  (Step: 1/2)", "Step Information: Rg=20  (Step: 2/2)", {"Rg": [10, 20]}),
+        ("step Rg=10", "step Rg=-2e1", {"Rg": [10, -20]}),
+        ("# a = 1\n# b = 2", "# b = 3", {"b": [2, 3]}),
+        ("# w=1", "# w=2\n# w=3", {"w": [1, 3]}),
+        ("# w=1 mm h=2", "# w=2 mm h=3", {"w (mm)": [1, 2], "h": [2, 3]}),
+        ("# w=500 um", "# w=1 mm", {"w": ["500 um", "1 mm"]}),
+        ("% inlet T=1\n% outlet T=2", "% inlet T=3\n% outlet T=4", {"inlet T": [1, 3], "outlet T": [2, 4]}),
+        ('ZONE T="hot gas", I=1', 'ZONE T="cold", I=2', {"T": ["hot gas", "cold"]}),
+        ("# x=7", "# x=8", {"x_block": [7, 8]}),
+    ],
+)
+@pytest.mark.parametrize("delimiter", "\t ,")
+@pytest.mark.parametrize("options", [{}, {"header": 1}])
+def test_a_parameter_that_changes_between_blocks_becomes_a_column(read, first, second, added, delimiter, options):
+    table = read(f"x{delimiter}y\n{first}\n1{delimiter}2\n{second}\n3{delimiter}4\n5{delimiter}6\n", **options)
+    expected = {"x": [1, 3, 5], "y": [2, 4, 6]} | {name: [a, b, b] for name, (a, b) in added.items()}
+    assert {name: table[name].tolist() for name in table} == expected
+
+
+def test_long_blocks_keep_their_order_and_parameters(read):
+    table = read("# w=1\n# x y\n" + "1 2\n\n" * 9000 + "# w=2\n# y x\n" + "4 3\n" * 9000)
+    assert_array_equal(table.values, np.repeat([[1, 2, 1], [3, 4, 2]], 9000, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("# a fan\nN (rpm, in), h [m, in], F\n" + CSV, ["N (rpm, in)", "h [m, in]", "F"]),
+        ("% w (mm)     Peak stress (N / m^2) Mass (kg)\n" + SPACED, ["w (mm)", "Peak stress (N / m^2)", "Mass (kg)"]),
+        ("x Re=100 Re=200\n" + SPACED, ["x", "Re=100", "Re=200"]),
+        ("x,y,t=0\n" + CSV, ["x", "y", "t=0"]),
+        ("# Model:     a pump of some kind\n" + SPACED, ["column1", "column2", "column3"]),
+    ],
+)
+def test_names_with_delimiters_and_equals_signs(read, text, names):
+    assert read(text).names == names
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# a b c\n" + SPACED + "# a b d\n" + SPACED, "line 4 names the columns 'a', 'b', 'd'"),
+        ("a b c\n" + SPACED + "solver failed: code=3 here\n", "line 4"),
+        ("a,b,c\nerr=3,4,5\n" + CSV, "line 2 .*'err=3'"),
+        ("% width     Peak bending stress Total mass\n" + SPACED, "line 1 has"),
+        ('VARIABLES = "a" "b" "c"\nZONE I=2, F=BLOCK\n' + SPACED, "line 2 says that each column"),
+        ('VARIABLES = "a" "b"\nZONE I=2, F=POINT\n' + SPACED, "line 1"),
+    ],
+)
+def test_remarks_that_no_rule_explains_are_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)

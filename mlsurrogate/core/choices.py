@@ -3,12 +3,25 @@
 import inspect
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 PACKAGE = __name__.partition(".")[0]
+
+
+def _in_python(name: str, value: Any) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+SPELLING: ContextVar[Callable[[str, Any], str]] = ContextVar("SPELLING", default=_in_python)
+
+
+def keyword(name: str, value: Any = None) -> str:
+    """A keyword that a message offers, as the user would type it: skip=[4], or on the command line --skip 4."""
+    return SPELLING.get()(name, value)
 
 
 def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
@@ -34,17 +47,20 @@ def check_number(
 ) -> None:
     """Raise ValueError unless `value` is a finite number from `low` to `high`."""
     kinds = (int, np.integer) if whole else (int, float, np.integer, np.floating)
-    right = isinstance(value, kinds) and not isinstance(value, bool) and math.isfinite(value)
-    if not (right and low <= value <= high) or (open_low and value == low):
-        limits = f"{'above' if open_low else 'at least'} {low:g}" + (
-            f" and at most {high:g}" if high < math.inf else ""
-        )
-        raise ValueError(f"{what} must be a {'whole ' if whole else ''}number, {limits}; got {value!r}")
+    is_number = isinstance(value, kinds) and not isinstance(value, bool) and math.isfinite(value)
+    if is_number and low <= value <= high and not (open_low and value == low):
+        return
+    limits = f"above {low:g}" if open_low else f"at least {low:g}"
+    if high < math.inf:
+        limits += f" and at most {high:g}"
+    raise ValueError(f"{what} must be a {'whole ' if whole else ''}number, {limits}; got {value!r}")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into this package, however deep the cause lies."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == PACKAGE:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -1,10 +1,16 @@
-"""Tables of runs, read from text files, .npy files and neurosynchro's folders.
+"""Tables of runs, read from text files, workbooks, .npy files and neurosynchro's folders.
 
-A text file is cut into lines and cells (lines.py), of which the first show its layout (layout.py). The cells then
-become columns (columns.py), by the ways in which numbers are written (cells.py). text.py joins these steps.
+Text is cut into lines and cells (lines.py), and a sheet becomes such text (workbooks.py). Three rules then read it:
+
+1. The last of the first lines are typical rows. Whatever is not like them is a remark (layout.py).
+2. The names are in the nearest remark above the rows that has one for each column (names.py).
+3. Remarks between rows start a block, which may reorder the names or change a parameter (rows.py, parameters.py).
+
+Where two readings remain, neither is chosen. Cells become columns (columns.py) by the way they are written (cells.py).
 """
 
-from .reading import BINARY_FORMATS, read_table
+from .reading import BINARY_FORMATS, read_cells, read_table
 from .table import Table
+from .workbooks import WORKBOOKS
 
-__all__ = ["BINARY_FORMATS", "Table", "read_table"]
+__all__ = ["BINARY_FORMATS", "WORKBOOKS", "Table", "read_cells", "read_table"]

@@ -1,7 +1,5 @@
 """The cells of a text table: which of them are numbers, and their values."""
 
-from __future__ import annotations
-
 import math
 import re
 

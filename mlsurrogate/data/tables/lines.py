@@ -1,11 +1,10 @@
 """The lines of a text table, without those that hold nothing, and their cells."""
 
-from __future__ import annotations
-
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,17 +14,13 @@ LINES_PER_CELL = 20
 _USUAL_MARKS = r"(?!#N/A|#[A-Z/0]+[!?])(?:[#%!]+|//|```)"
 _BLANK = re.compile(r'[\s,;\x1a]*|(?:[\s,;]|"")*|\s*[-=_]{3}[-=_\s]*')
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t]) *"(?:[^"]|"")*\Z')
-_WORD = re.compile(r'"([^"]*)"|(\S+)')
+_PROTECTING = re.compile(r'["(\[]')
 
 
 class Line(NamedTuple):
     number: int  # from 1, as an editor shows it
     text: str  # without the comment mark
-    mark: str
-
-    @property
-    def is_comment(self) -> bool:
-        return bool(self.mark)
+    mark: str  # empty unless the line is a comment
 
     @property
     def is_glued(self) -> bool:
@@ -36,20 +31,24 @@ class Line(NamedTuple):
 class Sieve:
     """Tells comments from other lines, and drops those that are blank or to be skipped."""
 
-    def __init__(self, skip: Collection[int], comments: Sequence[str] | None) -> None:
-        marks = _USUAL_MARKS if comments is None else f"(?:{'|'.join(map(re.escape, comments)) or '(?!)'})+"
-        self.skip, self._mark = frozenset(skip), re.compile(rf"\s*{marks}")
+    def __init__(self, skip: Collection[int], comments: Collection[str] | None) -> None:
+        marks = _USUAL_MARKS
+        if comments is not None:
+            marks = f"(?:{'|'.join(re.escape(c) for c in comments if c) or '(?!)'})+"
+        self.skip = frozenset(skip)
+        self._mark = re.compile(rf"\s*{marks}")
         self._no_row = re.compile(rf"\n(?:\ufeff|\s*{marks}|(?:{_BLANK.pattern})$)", re.MULTILINE)
 
-    def lines(self, block: Iterable[tuple[int, str]], rest: Iterable[tuple[int, str]] = ()) -> Iterator[Line]:
+    def lines(self, batch: Iterable[tuple[int, str]], rest: Iterable[tuple[int, str]] = ()) -> Iterator[Line]:
         """Sift numbered lines. A quoted cell with line breaks counts as part of its first, and may end in `rest`."""
-        numbered = iter(block)
+        numbered = iter(batch)
         following = chain(numbered, rest)
         for number, text in numbered:
-            text = text.lstrip("\ufeff")
             if number in self.skip:
                 continue
-            if mark := self._mark.match(text):
+            text = text.lstrip("\ufeff")
+            mark = self._mark.match(text)
+            if mark:
                 text = text[mark.end() :]
             while not mark and text.count('"') % 2 and _OPEN_QUOTE.search(text):
                 last, more = next(following, (number, ""))
@@ -57,12 +56,12 @@ class Sieve:
                     raise ValueError(f"line {number}: a quotation mark is never closed; close or remove it")
                 text += more
             if not _BLANK.fullmatch(text):
-                yield Line(number, text.rstrip("\n"), mark[0].strip() if mark else "")
+                yield Line(number, text.rstrip("\n").replace("\n", " "), mark[0].strip() if mark else "")
 
-    def cut_at_once(self, texts: list[str], delimiter: str) -> list[list[str]] | None:
+    def split_all(self, texts: list[str], delimiter: str) -> list[list[str]] | None:
         """The cells of each line, not stripped; None if `lines` and `split` have to look at some line."""
         whole = "\n" + "".join(texts).removesuffix("\n")
-        if self._no_row.search(whole):
+        if "=" in whole or self._no_row.search(whole):
             return None
         if '"' not in whole:
             return [text.split(None if delimiter == " " else delimiter) for text in texts]
@@ -73,13 +72,18 @@ class Sieve:
         return None
 
 
-def split(line: Line, delimiter: str) -> list[str]:
-    if '"' not in line.text:
-        return line.text.split() if delimiter == " " else [cell.strip() for cell in line.text.split(delimiter)]
-    if delimiter == " ":
-        return [quoted.strip() or bare for quoted, bare in _WORD.findall(line.text)]
-    try:
-        cells = next(csv.reader([line.text.replace("\n", " ")], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise ValueError(f"line {line.number}: {error}; check its quotation marks") from None
-    return [cell.strip() for cell in cells]
+def split(text: str, delimiter: str) -> list[str]:
+    """The cells of a line. A delimiter inside quotes or brackets does not split, and " " is any run of white space."""
+    if not _PROTECTING.search(text):
+        return text.split() if delimiter == " " else [cell.strip() for cell in text.split(delimiter)]
+    cells = _cell_pattern(delimiter).findall(delimiter + (text.strip() if delimiter == " " else text))
+    return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in cells]
+
+
+@cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    mark = r"\s" if delimiter == " " else re.escape(delimiter)
+    start = r"\s+" if delimiter == " " else rf"{mark}[^\S{mark}]*"
+    quoted = rf'"((?:[^"]|"")*)" *(?={mark}|$)'
+    bare = rf'((?:\([^()"]*\)|\[[^\[\]"]*\]|[^{mark}])*)'
+    return re.compile(f"{start}(?:{quoted}|{bare})")

@@ -5,17 +5,21 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .layout import DELIMITERS, check_width
+from ...core.choices import keyword
+from .layout import check_width
+from .options import Options
+from .rows import read_text
 from .table import Table, completed, quoted
-from .text import Options, read_text
+from .workbooks import WORKBOOKS, read_workbook
 
 MAX_BYTES = 2**31
 
 _MARKED = re.compile(r"(.+)\((lin|log|res|meta)\)")
-BINARY_FORMATS = {".npy", ".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".mat", ".h5", ".parquet", ".pkl", ".gz", ".zip"}
+BINARY_FORMATS = {".xls", ".xlsb", ".ods", ".npz", ".mat", ".h5", ".parquet", ".pkl", ".gz", ".zip"}
 
 
 def read_table(
@@ -28,8 +32,9 @@ def read_table(
     skip: Collection[int] = (),
     labels: Collection[str] = (),
     comments: Collection[str] | None = None,
+    sheet: str | int | None = None,
 ) -> Table:
-    """Read a text table, a .npy file, or all the .txt files of a folder, as neurosynchro writes them.
+    """Read a text table, an .xlsx workbook, a .npy file, or all the .txt files of a folder, as neurosynchro's.
 
     The layout is taken from the file. What is ambiguous raises a ValueError that names the line and the option
     that settles it. Empty cells and the usual spellings of NaN are read as NaN. Lines are numbered from 1.
@@ -41,20 +46,17 @@ def read_table(
     skip: the numbers of lines to leave out.
     labels: the names of columns to read as text, although some of their cells look like numbers.
     comments: what a comment starts with, such as "#" or ["# ", "!"]; "" if there are none.
+    sheet: the name of a workbook's sheet, or its number from 1; needed if several hold tables.
     """
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"delimiter must be one character, such as one of {DELIMITERS}, not {delimiter!r}")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    if header is not None and (isinstance(header, bool) or not isinstance(header, int) or header < 0):
-        raise ValueError(f"header must be a line number counted from 1, or 0 for no names, not {header!r}")
-    if not isinstance(skip, Collection) or not all(isinstance(n, int | np.integer) and n > 0 for n in skip):
-        raise ValueError(f"skip must list line numbers counted from 1, such as [1, 2], not {skip!r}")
-    names = (labels,) if isinstance(labels, str) else tuple(labels)
-    marks = None if comments is None else tuple(filter(None, [comments] if isinstance(comments, str) else comments))
-    options = Options(encoding, delimiter, decimal, header, frozenset(skip), names, marks)
+    return _read(Path(file_or_folder), Options(encoding, delimiter, decimal, header, skip, labels, comments, sheet))
 
-    path = Path(file_or_folder)
+
+def read_cells(path: Path, **options: Any) -> Table:
+    """`read_table` with the cells of the file as text, just as they are written."""
+    return _read(path, Options(**options, as_text=True))
+
+
+def _read(path: Path, options: Options) -> Table:
     files = _text_files(path) if path.is_dir() else [path]
     size = sum(file.stat().st_size for file in files)
     if size > MAX_BYTES:
@@ -88,19 +90,27 @@ def _stack(files: list[Path], tables: list[Table]) -> Table:
 def _read_file(path: Path, options: Options) -> Table:
     suffix = path.suffix.lower()
     try:
-        if suffix in BINARY_FORMATS - {".npy"}:
-            raise ValueError(f"{suffix} files are not read; save the table as CSV or .npy")
-        return _without_marks(_read_array(path) if suffix == ".npy" else read_text(path, options))
+        if suffix in BINARY_FORMATS:
+            raise ValueError(f"{suffix} files are not read; save the table as CSV, .xlsx or .npy")
+        if suffix in WORKBOOKS:
+            return _without_marks(read_workbook(path, options, MAX_BYTES))
+        if options.sheet is not None:
+            raise ValueError(f"only a workbook has sheets; leave out {keyword('sheet')}")
+        if suffix == ".npy":
+            return _without_marks(_read_array(path, options.as_text))
+        with path.open(encoding=options.encoding) as file:
+            return _without_marks(read_text(file, options, path))
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path}: not {options.encoding} text near {error.object[max(error.start - 20, 0) : error.end + 10]!r}; "
-            "save it as UTF-8, or pass encoding='cp1252' (Excel's CSV) or 'utf-16' (Unicode text, PowerShell)"
+            f"save it as UTF-8, or pass {keyword('encoding', 'cp1252')} (Excel's CSV) or "
+            f"{keyword('encoding', 'utf-16')} (Unicode text, PowerShell)"
         ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _read_array(path: Path) -> Table:
+def _read_array(path: Path, as_text: bool) -> Table:
     try:
         # Mapping the file checks its stated shape against its size before anything is allocated.
         array = np.lib.format.open_memmap(path, mode="r")
@@ -110,13 +120,16 @@ def _read_array(path: Path) -> Table:
         raise ValueError(f"the array has shape {array.shape}; save one row per run and one column per quantity")
     if not array.dtype.names:
         check_width(array.size // len(array))
-        values = _real(array).reshape(len(array), -1)
-        return Table(completed([""] * values.shape[1]), values)
-    values, labels = np.full((len(array), len(array.dtype.names)), np.nan), {}
+        rows = array.reshape(len(array), -1)
+        names = completed([""] * rows.shape[1])
+        return Table(names, _real(rows), dict(zip(names, rows.T.astype(str).astype(object))) if as_text else {})
+    values = np.full((len(array), len(array.dtype.names)), np.nan)
+    labels = {}
     for j, name in enumerate(array.dtype.names):
-        if (column := array[name]).ndim > 1:
+        column = array[name]
+        if column.ndim > 1:
             raise ValueError(f"field {name!r} has shape {column.shape}; save one field per column")
-        if column.dtype.kind in "SU":
+        if as_text or column.dtype.kind in "SU":
             labels[name] = np.array(column.astype(str), dtype=object)
         else:
             values[:, j] = _real(column)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import overload
 
@@ -57,6 +57,13 @@ class Table:
             [name for name in key if name in self.results],
             self.index if self.index in key else None,
         )
+
+    def with_column(self, name: str, column: np.ndarray) -> Table:
+        """The table with one more column, of numbers or of labels."""
+        is_text = column.dtype == object
+        values = np.column_stack([self.values, np.full(len(self), np.nan) if is_text else column])
+        labels = {**self.labels, name: column} if is_text else self.labels
+        return replace(self, names=[*self.names, name], values=values, labels=labels)
 
     def __repr__(self) -> str:
         return f"<Table of {len(self)} rows: {quoted(self.names)}>"
