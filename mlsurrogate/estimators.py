@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .core.arrays import Array
-from .core.choices import check_number, warn
+from .core.choices import check_number, keyword, warn
 from .data import RunOptions, Settings
 from .data.frames import column_names, columns_like, is_series, matched, row_weights, table, without_other_numbers
 from .data.labels import one_hot_like
@@ -112,7 +112,7 @@ class Estimator(Parameters):
         if chosen.target_error is not None and self.report_.overall > chosen.target_error:
             warn(
                 f"target_error is {chosen.target_error:g}, but the build reached {self.report_.overall:.3g}; "
-                "give it more rows or effort='thorough', or see report_ for what limits it",
+                f"give it more rows or {keyword('effort', 'thorough')}, or see report_ for what limits it",
                 TargetMissedWarning,
             )
         return 0

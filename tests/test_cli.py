@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -158,7 +159,8 @@ def test_a_user_error_is_one_line_and_changes_no_file(run, built):
         "predict pump runs.csv -o pump/model.toml --force": "never overwritten",
         "predict pump runs.csv -o other.csv": "--force",
         "predict pump other.csv": "lacks the column 'b'",
-        "predict pump runs.csv -o y.xlsx": "written as CSV",
+        "predict pump runs.csv -o y.xls": "use .csv or .xlsx",
+        "predict pump runs.csv --sheet 2": "leave out --sheet",
         "predict pump bare.csv": "3 columns of numbers, which are taken by position",
         "export pump out/": "only a folder",
         "show runs.csv": "no model.toml",
@@ -190,3 +192,61 @@ def test_python_m_gives_the_status_and_utf_8_in_any_locale(run, built):
     assert columns(python_m("predict pump new.csv").stdout.decode())["case"] == ["Zoë"]
     failed = python_m("show nothing")
     assert (failed.returncode, failed.stderr.count(b"\n")) == (1, 1)
+
+
+IDS = ["007", "12E3", "9007199254740993", "1.10", "-0", "", "NA"]
+NOTES = ["+A1", "-A1", "-1+2", "@SUM(A1)", "=1+1", "-5V", "-"]
+
+
+@pytest.fixture
+def with_ids(built):
+    Path("new.csv").write_text("id,note,a,b\n" + "".join(f"{i},{note},1.50,1.25\n" for i, note in zip(IDS, NOTES)))
+
+
+def test_predict_passes_cells_through_as_they_are_written(run, with_ids):
+    got = columns(run("predict pump new.csv").out)
+    assert (got["id"], got["a"]) == (IDS, ["1.50"] * len(IDS))
+    assert got["note"] == ["'+A1", "'-A1", "'-1+2", "'@SUM(A1)", "'=1+1", "-5V", "-"]
+    np.save("new.npy", np.array([(2**53 + 1, 1.5, 1.25)], dtype=[("id", "i8"), ("a", "f8"), ("b", "f8")]))
+    assert columns(run("predict pump new.npy").out)["id"] == ["9007199254740993"]
+
+
+def test_predict_writes_decimal_points_and_the_parameters_of_blocks(run, built):
+    Path("new.csv").write_text("cost;a\n# b=1,25\n1.250;1,5\n# b=1,5\n007;1,5\n")
+    got = columns(run("predict pump new.csv --decimal ,").out)
+    assert (got["cost"], got["a"], got["b"]) == (["1250", "007"], ["1.5", "1.5"], ["1.25", "1.5"])
+
+
+def test_predict_writes_a_workbook_with_every_digit_and_no_formula(run, with_ids):
+    run("predict pump new.csv -o out.xlsx")
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    got = {name: cells for name, *cells in sheet.iter_cols(values_only=True)}
+    assert got["id"] == ["007", "12E3", "9007199254740993", 1.1, 0, None, "NA"]
+    assert (got["note"], {cell.data_type for cell in sheet["B"]}) == (NOTES, {"s"})
+    assert got["y"] == ms.load("pump").predict([[1.5, 1.25]] * len(IDS))[:, 0].tolist()
+    assert columns(run("predict pump out.xlsx --sheet predictions").out)["id"][:3] == IDS[:3]
+
+
+def test_a_column_that_only_counts_the_rows_is_no_input_unless_nothing_else_varies(run):
+    rows = [f"{i},{a!r},5,{a * i!r}\n" for i, a in enumerate(X[:, 0].tolist(), 1)]
+    Path("counted.csv").write_text("%evaluation,a,c,y\n" + "".join(rows))
+    assert "'evaluation'" in run(f"build counted.csv m --outputs y {QUICK}").err
+    assert list(ms.load("m").feature_names_in_) == ["a", "c"]
+    run("init counted.csv --outputs a y")
+    assert [column.name for column in ms.Regressor.from_config("nn_config.toml").inputs] == ["evaluation", "c"]
+
+
+def test_the_help_needs_no_docstrings(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    with pytest.raises(SystemExit):
+        main(["build", "--help"])
+    command = [sys.executable, "-OO", "-B", "-m", "mlsurrogate", "build", "--help"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == capsys.readouterr().out
+
+
+def test_messages_offer_options_here_and_keywords_afterwards(run):
+    Path("odd.csv").write_text("my id,b\n1,2\n3,4\nx skip=[9],5\n")
+    error = run("build odd.csv m --outputs b", status=1).err
+    assert "'x skip=[9]' is not a number" in error and "--skip 4 to" in error and "--labels 'my id' to" in error
+    with pytest.raises(ValueError, match=r"skip=\[4\] to"):
+        ms.read_table("odd.csv")

@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 
+from ..core.choices import SPELLING
 from .options import parser
-from .words import with_options
+from .words import as_option
 
 __all__ = ["main"]
 
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name must not stop a report
+    spelling = SPELLING.set(as_option)
     with warnings.catch_warnings():
         warn_once = cache(partial(_say, "warning"))
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
@@ -31,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             _say("error", "interrupted")
             return 130
+        finally:
+            SPELLING.reset(spelling)
     return 0
 
 
@@ -39,4 +43,4 @@ def _described(error: Exception) -> str:
 
 
 def _say(kind: str, message: str) -> None:
-    print(f"mlsurrogate: {kind}:", *with_options(message).splitlines(), file=sys.stderr)
+    print(f"mlsurrogate: {kind}:", *message.splitlines(), file=sys.stderr)

@@ -13,13 +13,14 @@ from ..core.choices import check_choice, warn
 from ..core.text import listing
 from ..data.tables import Table
 from ..storage import config
-from .words import SETTINGS, option, word
+from .words import SETTINGS, given, option, word
 
 
 def build_arguments(options: argparse.Namespace, table: Table) -> tuple[Table, Table | Array, dict[str, Any]]:
     """The inputs, the targets and the keywords."""
-    keywords = {f.name: vars(options)[f.name] for f in SETTINGS if vars(options)[f.name] is not None}
-    inputs, outputs = keywords.pop("inputs", None), keywords.pop("outputs", None)
+    keywords = given(options, SETTINGS)
+    inputs = keywords.pop("inputs", None)
+    outputs = keywords.pop("outputs", None)
     if options.config:
         params, results = config.read_config(options.config)
         if outputs:  # building some of a file's outputs is no reason to warn of the others
@@ -27,13 +28,14 @@ def build_arguments(options: argparse.Namespace, table: Table) -> tuple[Table, T
         keywords |= {"inputs": params, "outputs": results}
         inputs = inputs or _present(params, table, options.config)
         outputs = outputs or _present(results, table, options.config)
-    per_row = {key: name for key in ("groups", "sample_weight") if (name := vars(options)[key])}
+    per_row = given(options, ["groups", "sample_weight"])
     inputs, outputs = config.choose_columns(table, outputs, inputs, list(per_row.values()))
     for key, name in per_row.items():
         check_choice(option(key), name, table.names)
         keywords[key] = table[name]
     used = {*inputs, *outputs, *per_row.values()}
-    if options.config and (unread := [name for name in table if name not in used]):
+    unread = [name for name in table if name not in used]
+    if options.config and unread:
         warn(f"These columns are not used: {listing(unread)}.")
     if options.activation and len(options.activation) == 1:
         keywords["activation"] = options.activation[0]
@@ -43,14 +45,16 @@ def build_arguments(options: argparse.Namespace, table: Table) -> tuple[Table, T
 
 
 def _present(columns: Sequence[Column], table: Table, path: Path) -> list[str]:
-    if names := [column.name for column in columns if column.name in table.names]:
+    names = [column.name for column in columns if column.name in table.names]
+    if names:
         return names
     wanted = listing([column.name for column in columns])
     raise ValueError(f"{path} names {wanted}, but the table has {listing(table.names)}; make the names agree")
 
 
 def _targets(table: Table, outputs: list[str], classify: bool) -> Table | Array:
-    if not classify and (text := [name for name in outputs if name in table.labels]):
+    text = [name for name in outputs if name in table.labels]
+    if text and not classify:
         raise ValueError(f"output {text[0]!r} holds text; correct the column, or pass --classify if those are classes")
     return _labels(table[outputs[0]]) if classify and len(outputs) == 1 else table[outputs]
 

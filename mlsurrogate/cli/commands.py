@@ -7,36 +7,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..data.tables import BINARY_FORMATS, Table, read_table
+from ..data.tables import BINARY_FORMATS, WORKBOOKS, Table, read_cells, read_table
 from ..estimators import Classifier, Estimator, Regressor
 from ..loading import load
 from ..model.display import model_text
 from ..storage import config, folder
 from ..storage.csv_text import csv_text
+from ..storage.workbook import workbook_bytes
 from .building import build_arguments
 from .predicting import inputs_for, with_predictions
-from .words import READING
+from .words import READING, given
 
 C_ENDINGS = (".h", ".c", "-float.c")
 FORMATS = {".c": "c", ".h": "c", "": "c", ".onnx": "onnx", ".py": "python"}
 
 
 def init(options: argparse.Namespace) -> None:
-    """Write an nn_config.toml with one stanza for each column of a table."""
     _check_target(options.config, [options.table], options.force)
     config.write_config(options.config, _table(options), options.outputs, options.inputs, overwrite=True)
     print(f"Wrote {options.config}.")
 
 
 def lock(options: argparse.Namespace) -> None:
-    """Copy a configuration, with the ranges and normalisation that its columns have in a table."""
     _check_target(options.locked, [options.table, options.config], options.force)
     config.lock_config(options.config, _table(options), options.locked, overwrite=True)
     print(f"Wrote {options.locked}.")
 
 
 def build(options: argparse.Namespace) -> None:
-    """Build a model from a table of runs, and save it in a folder."""
     manifest = options.model / folder.MANIFEST
     sources = [options.table, options.config, options.resume and options.resume / folder.MANIFEST]
     _check_target(manifest, sources, options.force)
@@ -54,32 +52,33 @@ def build(options: argparse.Namespace) -> None:
 
 
 def predict(options: argparse.Namespace) -> None:
-    """Write a table again as CSV, with a model's predictions and a flag for rows outside its ranges."""
+    suffix = options.output.suffix.lower() if options.output else ""
+    if suffix in {*BINARY_FORMATS, *WORKBOOKS, ".npy"} - {".xlsx"}:
+        raise ValueError(f"{options.output}: predictions are written as CSV or a workbook; use .csv or .xlsx")
     if options.output:
-        if options.output.suffix.lower() in BINARY_FORMATS:
-            raise ValueError(f"{options.output}: the predictions are written as CSV; use a name that ends in .csv")
         _check_target(options.output, [options.table, options.model], options.force)
-    model, table = load(options.model), _table(options)
+    model = load(options.model)
     if options.interval is not None and not isinstance(model, Regressor):
         raise ValueError(f"--interval has no effect on a {type(model).__name__}; only a Regressor has intervals")
-    texts = csv_text(with_predictions(model, table, options.interval))
-    if options.output:
-        folder.replace_file(options.output, "".join(texts).encode())
+    table = _table(options)
+    columns = with_predictions(model, table, read_cells(options.table, **given(options, READING)), options.interval)
+    if suffix == ".xlsx":
+        folder.replace_file(options.output, workbook_bytes(columns, "predictions"))
+    elif options.output:
+        folder.replace_file(options.output, "".join(csv_text(columns)).encode())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # a redirected table reads back, whatever the locale
-        sys.stdout.writelines(texts)
+        sys.stdout.writelines(csv_text(columns))
         sys.stdout.flush()
 
 
 def show(options: argparse.Namespace) -> None:
-    """Print a model's columns, ranges and report."""
     model = load(options.model)
     print(model_text(model.model_) if isinstance(model, Estimator) else getattr(model, "report_", model))
 
 
 def export(options: argparse.Namespace) -> None:
-    """Write a model as C, ONNX or one Python file, by the ending of the path."""
     from .. import export as exports
 
     path, chosen = Path(options.path), {"precision": options.precision} if options.precision else {}
@@ -101,19 +100,17 @@ def export(options: argparse.Namespace) -> None:
 
 
 def _table(options: argparse.Namespace) -> Table:
-    return read_table(options.table, **{key: vars(options)[key] for key in READING if vars(options)[key] is not None})
+    return read_table(options.table, **given(options, READING))
 
 
 def _check_target(target: Path, sources: Sequence[Path | None], force: bool) -> None:
     """Even --force replaces no file that the command reads."""
     if not target.exists():
         return
-    for source in (source for source in sources if source and source.exists()):
-        read = (
-            [*source.glob("*.[tT][xX][tT]"), *source.glob("*.npz"), source / folder.MANIFEST]
-            if source.is_dir()
-            else [source]
-        )
+    for source in filter(None, sources):
+        read = [source]
+        if source.is_dir():  # of samples, or a model
+            read = [*source.glob("*.[tT][xX][tT]"), *source.glob("*.npz"), source / folder.MANIFEST]
         if any(file.exists() and target.samefile(file) for file in read):
             raise FileExistsError(
                 f"{target} is an input of this command, and is never overwritten; choose another name"

@@ -10,17 +10,39 @@ from ..core.arrays import Array
 from ..core.text import listing
 from ..data.tables import Table
 from ..storage import config
+from ..storage.csv_text import Numeral
 
 FLAG = "out_of_sample"
 
 
-def with_predictions(model: Any, table: Table, coverage: float | None) -> dict[str, Array]:
-    columns = {name: table[name] for name in table}
+def with_predictions(model: Any, table: Table, cells: Table, coverage: float | None) -> dict[str, Array]:
+    """The table's columns, as `cells` has them written, and then the model's."""
+    columns = {name: _passed_through(table, cells, name) for name in table}
     for name, column in _predicted(model, table, coverage):
         while name in columns:  # true values stay, to be compared
             name += "_predicted"
         columns[name] = column
     return columns
+
+
+def _passed_through(table: Table, cells: Table, name: str) -> Array:
+    if name in table.labels or name not in cells.labels:
+        return table[name]
+    return np.array(list(map(_numeral, cells[name].tolist(), table[name].tolist())), dtype=object)
+
+
+def _numeral(cell: str, value: float) -> Numeral | float:
+    """Only a number with a decimal comma or thousands separators is rewritten, as the result has decimal points."""
+    if "," in cell or ("." in cell and _is_other_number(cell, value)):
+        return value
+    return Numeral(cell)
+
+
+def _is_other_number(cell: str, value: float) -> bool:
+    try:
+        return float(cell) != value
+    except ValueError:  # such as 1.250.000, or Fortran's 1.5D+03
+        return True
 
 
 def _predicted(model: Any, table: Table, coverage: float | None) -> Iterator[tuple[str, Array]]:
@@ -52,8 +74,12 @@ def inputs_for(model: Any, table: Table) -> Table | Array:
     nameless = table.names == [f"column{j + 1}" for j in range(len(table.names))]
     if names and not (nameless and set(names) - set(table)):
         return table
-    taken = config.default_inputs(table, table.names)
-    if not isinstance(model, BezierSimplex) and len(taken) != len(wanted := model.model_.inputs.names):
+    if isinstance(model, BezierSimplex):
+        return table[config.default_inputs(table, table.names)].values
+    wanted = model.model_.inputs.names
+    is_exact = nameless and not table.labels and len(table.names) == len(wanted)
+    taken = table.names if is_exact else config.default_inputs(table, table.names)
+    if len(taken) != len(wanted):
         raise ValueError(
             f"the table has {len(taken)} columns of numbers, which are taken by position, but the model's inputs are "
             f"{listing(wanted)}; keep just those columns, in that order"

@@ -64,10 +64,10 @@ def column_names(data: Any) -> tuple[str, ...] | None:
     return _names(labels)
 
 
-def column(data: Any, name: str) -> Any:
-    """The column of a table that has this name."""
+def columns_by_name(data: Any) -> dict[str, Any]:
+    """Each column of a table as the table holds it; none if it has no names."""
     labels = _labels(data)
-    return _column_at(data, labels, _names(labels).index(name))
+    return {name: _column_at(data, labels, j) for j, name in enumerate(column_names(data) or ())}
 
 
 def _column_at(data: Any, labels: Sequence[Any], j: int) -> Any:

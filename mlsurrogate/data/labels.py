@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.choices import check_number
-from .frames import as_array, column, column_names, is_missing, is_series, table, without_other_numbers
+from .frames import as_array, column_names, columns_by_name, is_missing, is_series, table, without_other_numbers
 
 MOST_CLASSES = 1000
 FEW_CLASSES = 20  # more than these need two rows each, on average
@@ -19,7 +19,7 @@ def read_labels(y: Any) -> tuple[Array, Array, bool]:
     shape = (0, len(names)) if names else np.asarray(y).shape
     if not shape or shape[1:] not in ((), (1,)):
         return *_from_one_hot(y), False
-    given = column(y, names[0]) if names else y
+    given = columns_by_name(y)[names[0]] if names else y
     if isinstance(given, list | tuple) and len({isinstance(label, str) for label in given}) > 1:
         given = np.asarray(given, dtype=object)  # numpy would turn 1 beside "a" into "1"
     labels = as_array(given).ravel()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..core import ACTIVATIONS, INITIALIZERS, SCALES, SHIFTS, Column
-from ..core.choices import check_choice, check_flag, check_number
+from ..core.choices import check_choice, check_flag, check_number, keyword
 from ..core.columns import POLICIES
 
 EFFORTS = {"fast": 0.085, "standard": 1.0, "thorough": 5.0}
@@ -117,7 +117,7 @@ class Settings:
         elif self.activation is not None and self.layers is None:
             raise ValueError("a list of activations needs `layers`; give one name for the automatic build")
         if self.paths is not None and self.layers is None:
-            raise ValueError("paths needs `layers`, such as layers=[(8, 8), 16, 1] for two paths")
+            raise ValueError(f"paths needs `layers`, such as {keyword('layers', [(8, 8), 16, 1])} for two paths")
         if self.trainer is not None and self.initial_beta_reg != Settings.initial_beta_reg:
             own = "initial_penalty" if hasattr(self.trainer, "initial_penalty") else "regularization"
             raise ValueError(f"initial_beta_reg has no effect with your own trainer; set that trainer's {own}")
@@ -142,7 +142,7 @@ class RunOptions:
         check_flag("verbose", self.verbose or False)
         check_number("gpu_id", self.gpu_id, 0, whole=True)
         if self.gpu_id and not self.use_gpu:
-            raise ValueError(f"gpu_id={self.gpu_id} has no effect without use_gpu=True")
+            raise ValueError(f"{keyword('gpu_id', self.gpu_id)} has no effect without {keyword('use_gpu', True)}")
         if hasattr(self.executor, "get_executor") or not (self.executor is None or hasattr(self.executor, "submit")):
             raise ValueError("executor must be a concurrent.futures.Executor; from Dask, pass client.get_executor()")
 

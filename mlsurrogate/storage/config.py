@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from ..core import Column, Normalizer, natural_scale
 from ..core.arrays import Array
-from ..core.choices import check_choice, warn
+from ..core.choices import check_choice, keyword, warn
 from ..core.columns import LOCKED, NORMALIZATION_MODES
+from ..core.normalizers import is_constant
 from ..core.text import listing
 from ..data import Settings
-from ..data.frames import column_names, numbers
+from ..data.frames import column_names, columns_by_name, numbers, without_other_numbers
 from ..data.tables import Table
 from .folder import PathLike, read_toml, replace_file, toml_text
 
@@ -22,9 +24,10 @@ SECTIONS = ("params", "results")
 KEYS = tuple(f.name for f in fields(Column))
 DEFAULT_MODE = "gaussian"
 FEWEST_TO_LOCK = 3
+FEWEST_TO_COUNT = 10  # rows, from which 1, 2, 3 and so on is a counter under any name
 
 _ROW_NUMBERS = re.compile(r"index|Unnamed: \d+")  # what pandas calls an index that has become a column
-_RUN_NUMBERS = re.compile(r"(run|case|sample|row|trial)?[ _-]?(id|no\.?|nr\.?|number|index|#)?", re.IGNORECASE)
+_RUN_NUMBERS = re.compile(r"(run|case|sample|row|trial)?[ _-]?(id|no\.?|nr\.?|number|index|#)?|.*[ _]id", re.IGNORECASE)
 
 
 def read_config(path: PathLike) -> tuple[list[Column], list[Column]]:
@@ -47,8 +50,9 @@ def write_config(
     inputs: their names; by default all other columns of numbers, but not an index.
     """
     sides = choose_columns(table, outputs, inputs)
-    for name in (name for names in sides for name in names):
-        if not _holds_numbers(table, name):
+    columns = columns_by_name(table)
+    for name in chain(*sides):
+        if np.asarray(columns[name]).dtype.kind not in "fiub":
             raise ValueError(f"column {name!r} holds text, but a configuration describes columns of numbers")
     _write(Path(path), [[{"name": name, "maptype": "auto"} for name in names] for names in sides], overwrite)
 
@@ -61,20 +65,18 @@ def lock_config(path: PathLike, table: Any, locked_path: PathLike, *, overwrite:
     """
     sides = _read(Path(path), ignored=LOCKED)
     names = [column.name for side in sides for column in side]
-    present = column_names(table)
-    if present is None:
+    columns = columns_by_name(without_other_numbers(table, names))
+    if not columns:
         array = numbers(table, "table")
         if array.shape[1:] != (len(names),):
             raise ValueError(f"the array has shape {array.shape}, but {path} has {len(names)} stanzas, one a column")
-        table, present = dict(zip(names, array.T)), tuple(names)
-    if absent := [repr(name) for name in names if name not in present]:
-        if len(absent) == len(names):
-            raise ValueError(f"no stanza of {path} names a column of the table, which has {listing(present)}")
+        columns = dict(zip(names, array.T))
+    absent = [repr(name) for name in names if name not in columns]
+    if len(absent) == len(names):
+        raise ValueError(f"no stanza of {path} names a column of the table, which has {listing(list(columns))}")
+    if absent:
         warn(f"The table has no column {listing(absent)}, so those stanzas are left unlocked.")
-    locked = [
-        [_locked(c, numbers(table[c.name], f"column {c.name!r}")) if c.name in present else c for c in side]
-        for side in sides
-    ]
+    locked = [[_locked(c, columns[c.name]) if c.name in columns else c for c in side] for side in sides]
     _write(Path(locked_path), [[column.stanza() for column in side] for side in locked], overwrite)
 
 
@@ -85,17 +87,20 @@ def choose_columns(
     names = column_names(table)
     if names is None:
         raise ValueError("the table needs named columns; give a data frame, a dict of arrays or ms.read_table(file)")
-    marked = (table.inputs, table.results) if isinstance(table, Table) else ([], [])
-    outputs = [outputs] if isinstance(outputs, str) else list(marked[1] if outputs is None else outputs)
+    if outputs is None:
+        outputs = table.results if isinstance(table, Table) else []
+    outputs = [outputs] if isinstance(outputs, str) else list(outputs)
     if not outputs:
-        raise ValueError(f"say which columns to predict, with outputs=; the table has {listing(names)}")
+        raise ValueError(f"say which columns to predict, with {keyword('outputs')}; the table has {listing(names)}")
     for name in outputs:
         check_choice("an output", name, names)
     if inputs is None:
-        inputs = default_inputs(table, [name for name in marked[0] or names if name not in {*outputs, *used}])
+        offered = table.inputs if isinstance(table, Table) and table.inputs else names
+        taken = {*outputs, *used}
+        inputs = default_inputs(table, [name for name in offered if name not in taken])
     inputs = [inputs] if isinstance(inputs, str) else list(inputs)
     if not inputs:
-        raise ValueError("no column of numbers is left to be an input; name them with inputs=")
+        raise ValueError(f"no column of numbers is left to be an input; name them with {keyword('inputs')}")
     for name in inputs:
         check_choice("an input", name, names)
     _check_sides([Column(name) for name in inputs], [Column(name) for name in outputs])
@@ -105,34 +110,39 @@ def choose_columns(
 def default_inputs(table: Any, names: Sequence[str]) -> list[str]:
     """Those of these columns that hold numbers and are no index. A warning names the others."""
 
-    def is_index(name: str) -> bool:
-        if isinstance(table, Table) and name == table.index:
-            return True
-        # A refractive index or an inner diameter is an input, so the name alone does not decide.
-        values = np.asarray(table[name])
-        if _ROW_NUMBERS.fullmatch(name):
-            return np.array_equal(values, np.round(values))
-        return bool(_RUN_NUMBERS.fullmatch(name)) and _counts_rows(values)
-
-    inputs = [name for name in names if _holds_numbers(table, name) and not is_index(name)]
-    if others := [repr(name) for name in sorted(set(names) - set(inputs), key=names.index)]:
-        warn(f"Not taken as inputs, being text or an index: {listing(others)}.")
+    by_name = columns_by_name(table)
+    columns = {name: np.asarray(by_name[name]) for name in names}
+    index = table.index if isinstance(table, Table) else None
+    numeric = [name for name, values in columns.items() if values.dtype.kind in "fiub"]
+    inputs = [name for name in numeric if name != index and not _is_named_counter(name, columns[name])]
+    # In a sweep of a single input, that input may well be 1, 2, 3 and so on.
+    no_counters = [name for name in inputs if not _counts_every_row(columns[name])]
+    if not all(is_constant(columns[name].astype(float)) for name in no_counters):
+        inputs = no_counters
+    others = sorted(set(names) - set(inputs), key=names.index)
+    if others:
+        warn(f"Not taken as inputs, being text or an index: {listing(list(map(repr, others)))}.")
     return inputs
 
 
-def _counts_rows(values: Array) -> bool:
-    """Whether the values rise by one, but for gaps where runs were removed."""
-    steps = np.diff(values.astype(float))
+def _is_named_counter(name: str, values: Array) -> bool:
+    """A refractive index or an inner diameter is an input, so the name alone does not decide."""
+    if _ROW_NUMBERS.fullmatch(name):
+        return np.array_equal(values, np.round(values))
+    if not _RUN_NUMBERS.fullmatch(name):
+        return False
+    steps = np.diff(values.astype(float))  # of one, but for gaps where runs were removed
     return bool(steps.size and (steps >= 1).all() and np.median(steps) == 1)
 
 
-def _holds_numbers(table: Any, name: str) -> bool:
-    return np.asarray(table[name]).dtype.kind in "fiub"
+def _counts_every_row(values: Array) -> bool:
+    return len(values) >= FEWEST_TO_COUNT and values[0] in (0, 1) and bool((np.diff(values.astype(float)) == 1).all())
 
 
 def _check_sides(inputs: list[Column], outputs: list[Column]) -> None:
     Settings(inputs=inputs, outputs=outputs)
-    if both := {column.name for column in inputs} & {column.name for column in outputs}:
+    both = {column.name for column in inputs} & {column.name for column in outputs}
+    if both:
         raise ValueError(f"{min(both)!r} is both an input and an output; remove it from one side")
 
 
@@ -160,7 +170,8 @@ def _columns(section: str, stanzas: Any, ignored: Sequence[str]) -> list[Column]
     return [Column(**{key: value for key, value in stanza.items() if key not in ignored}) for stanza in stanzas]
 
 
-def _locked(column: Column, values: Array) -> Column:
+def _locked(column: Column, data: Any) -> Column:
+    values = numbers(data, f"column {column.name!r}")
     p = np.where(np.isfinite(values), values, np.nan).astype(float)
     known = p[~np.isnan(p)]
     if len(known) < FEWEST_TO_LOCK:

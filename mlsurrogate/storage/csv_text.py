@@ -7,7 +7,13 @@ from ..core.arrays import Array, blocks
 
 BLOCK_CELLS = 2**18
 
-_FORMULA = re.compile(r"\s*(?:[=@]|[+-].*[(|!+\-*/^&])", re.DOTALL)  # a label such as -5V is left as it is
+_FORMULA_START = re.compile(r"\s*(?:[=@]|[+-]\s*\S)")
+_SIGNED_QUANTITY = re.compile(r"[+-]\.?\d[\w.,% ]*")  # such as -5V, in which a spreadsheet finds nothing to run
+_NEEDS_NO_QUOTES = re.compile(r"[\w()]*")
+
+
+class Numeral(str):
+    """A cell from a column of numbers, kept as it was written: 007 and 12E3 may be meant as names."""
 
 
 def csv_line(cells: Iterable[object]) -> str:
@@ -30,7 +36,10 @@ def _cells(column: Array) -> list[str]:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, Numeral):
+        return value
     if not isinstance(value, str):
         return str(value).removesuffix(".0")
-    text = "'" + value if _FORMULA.match(value) else value  # a spreadsheet would run it
-    return text if re.fullmatch(r"[\w()]*", text) else '"' + text.replace('"', '""') + '"'
+    is_formula = _FORMULA_START.match(value) and not _SIGNED_QUANTITY.fullmatch(value)
+    text = "'" + value if is_formula else value
+    return text if _NEEDS_NO_QUOTES.fullmatch(text) else '"' + text.replace('"', '""') + '"'
