@@ -385,7 +385,8 @@ def test_long_blocks_keep_their_order_and_parameters(read):
         ("# a fan\nN (rpm, in), h [m, in], F\n" + CSV, ["N (rpm, in)", "h [m, in]", "F"]),
         ("% w (mm)     Peak stress (N / m^2) Mass (kg)\n" + SPACED, ["w (mm)", "Peak stress (N / m^2)", "Mass (kg)"]),
         ("x Re=100 Re=200\n" + SPACED, ["x", "Re=100", "Re=200"]),
-        ("x,y,t=0\n" + CSV, ["x", "y", "t=0"]),
+        ("# three word title\n# x y t=0\n" + SPACED, ["x", "y", "t=0"]),
+        ("N = 2\nx,y,t=0\n" + CSV, ["x", "y", "t=0"]),
         ("# Model:     a pump of some kind\n" + SPACED, ["column1", "column2", "column3"]),
     ],
 )

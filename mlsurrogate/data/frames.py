@@ -4,6 +4,7 @@ A column's *label* is whatever its table calls it, and its *name* is that label 
 """
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker t
 
 def _labels(data: Any) -> Sequence[Any]:
     """The labels of a table's columns, or of the values in one row."""
+    if type(data) is dict:
+        return list(data)
     if isinstance(data, (np.ndarray, np.void)):
         return data.dtype.names or ()
-    if hasattr(data, "_fields"):
+    if isinstance(data, tuple) and hasattr(data, "_fields"):
         return data._fields
     if isinstance(data, (list, tuple)):  # of rows, perhaps with labels
         return _labels(data[0]) if data and not isinstance(data[0], (float, int, list)) else ()
@@ -36,7 +39,7 @@ def _labels(data: Any) -> Sequence[Any]:
 
 
 def _is_xarray(data: Any) -> bool:
-    return hasattr(type(data), "indexes") and hasattr(type(data), "ndim")
+    return type(data).__name__ == "DataArray"
 
 
 def _name(label: Any) -> str:
@@ -45,11 +48,11 @@ def _name(label: Any) -> str:
 
 
 def _are_numbers(labels: Sequence[Any]) -> bool:
-    return not any(isinstance(label, (str, tuple)) for label in labels)
+    return not any(map(isinstance, labels, repeat((str, tuple))))
 
 
 def _names(labels: Sequence[Any]) -> tuple[str, ...]:
-    names = tuple(label if type(label) is str else _name(label) for label in labels)
+    names = tuple(labels) if set(map(type, labels)) == {str} else tuple(map(_name, labels))
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"two columns are named {repeated!r}; rename one")
@@ -71,7 +74,7 @@ def columns_by_name(data: Any) -> dict[str, Any]:
 
 
 def _column_at(data: Any, labels: Sequence[Any], j: int) -> Any:
-    if hasattr(data, "_fields"):
+    if isinstance(data, tuple) and hasattr(data, "_fields"):
         return data[j]
     if isinstance(data, (list, tuple)):
         return [_cell(row, labels[j], number) for number, row in enumerate(data)]
@@ -150,7 +153,7 @@ def matched(data: Any, what: str, names: Sequence[str] | None) -> Array:
     labels = _labels(data)
     if not labels:
         return numbers(data, what)
-    if is_series(data) and len(names or ()) == 1 and (_are_numbers(labels) or names == (data.name,)):
+    if names and len(names) == 1 and is_series(data) and (_are_numbers(labels) or names == (data.name,)):
         return numbers(data, what)  # the column of the only input, whose labels belong to rows
     if not _are_numbers(labels):
         return _named_numbers(data, what, names, labels)
@@ -176,7 +179,7 @@ def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Se
         if absent:
             raise ValueError(f"{what} lacks the column {listing(absent)}; it has {listing(present)}")
         places = [place[name] for name in names]
-    if _converts_at_once(data, whole=len(names) == len(present)):
+    if _converts_at_once(data, len(names) == len(present)):
         picked = data.to_numpy() if names == present else data.to_numpy()[..., places]
         if picked.dtype.kind == "f":
             return picked

@@ -55,7 +55,7 @@ class Layout:
         """Whether the line is a remark with `name=value`, and no row that has such a cell."""
         if "=" not in line.text or not ASSIGNMENT.search(line.text) or self.is_row(line):
             return False
-        cells = split(re.sub(r" *= *", "=", line.text), self.delimiter)
+        cells = split(re.sub(r" {0,9}= *", "=", line.text), self.delimiter)
         return bool(line.mark) or len(cells) != self.width or not any(map(is_number, cells))
 
     def decimal_mark(self, rows: list[Line]) -> str:

@@ -14,9 +14,11 @@ _UNIT = re.compile(
     r"|deg ?[CF]?|rpm|psi|ksi|atm|min|sec|hr?|days?|ft|in|lb[fm]?|dB|ppm|hp|1(?=/))(?:\^?-?[1-4]|[²³])?[/*·. -]?){1,4}"
 )
 # Where names that white space separates may end: at a wide gap, also after a unit, or at any space but before a unit.
-_GAPS = (r"\s{2,}|\t", r"\s{2,}|\t|(?<=[)\]]) (?=\w)", r"\s+(?![\s(\[])(?![^(\[]*[)\]])")
+_GAPS = (r"\s{2,}|\t", r"\s{2,}|\t|(?<=[)\]])\s(?=\w)", r"\s+(?![\s(\[])(?![^(\[]{0,40}[)\]])")
 # A key, and all that follows it up to the next line with a key.
 _LIST = re.compile(r"^ *\w+ *=([^=]*?)(?=^[^\n]*=|\Z)", re.MULTILINE)
+# Words with a wide gap between them, which are meant to name columns, unlike "Model:   pump".
+_IN_COLUMNS = re.compile(r"[^:=]*?[^\s:=]\s{3,}[^\W\d]")
 
 
 class Header(NamedTuple):
@@ -40,7 +42,7 @@ def find_header(remarks: list[Line], first: Line, layout: Layout) -> Header:
             continue
         elif not precedes_rows(last_seen, layout):
             break
-    likely = [header for header in candidates if not are_units(header.names) and not _are_parameters(header.names)]
+    likely = [c for c in candidates if not are_units(c.names) and not _are_parameters(c.names, layout)]
     if likely:
         _check_no_rival(likely, first, remarks)
         return likely[0]
@@ -50,8 +52,8 @@ def find_header(remarks: list[Line], first: Line, layout: Layout) -> Header:
         return candidates[-1]
     if plain:
         raise _no_names(last_seen if last_seen in plain else plain[-1], first, layout)
-    if last_seen and layout.delimiter == " " and re.match(r"\s*[^\s:=][^:=]*?[^\s:=] {3,}[^\W\d]", last_seen.text):
-        raise _no_names(last_seen, first, layout)  # a comment that is set in columns is meant to name them
+    if last_seen and layout.delimiter == " " and _IN_COLUMNS.match(last_seen.text):
+        raise _no_names(last_seen, first, layout)
     _check_not_names(first, layout)
     return Header(0, [])
 
@@ -95,10 +97,11 @@ def are_units(cells: list[str]) -> bool:
     return 2 * sum(bool(_UNIT.fullmatch(cell)) and not is_failed(cell) for cell in cells) > len(cells)
 
 
-def _are_parameters(cells: list[str]) -> bool:
-    """Names such as Re=100 and Re=200 repeat their key, and parameters do not."""
-    keys = [cell.partition("=")[0] for cell in cells if re.fullmatch(r"(?:[\w ]+: )?\w*=\S*", cell)]
-    return bool(keys) and len(set(keys)) == len(keys)
+def _are_parameters(cells: list[str], layout: Layout) -> bool:
+    """Whether these are such as ZONE I=3 J=2. Names such as Re=100 and Re=200 repeat their key."""
+    keys = {cell.partition("=")[0] for cell in cells if re.fullmatch(r"(?:[\w ]+: )?\w+=\S+", cell)}
+    other_words = 1 if layout.delimiter == " " else 0
+    return "=" in cells or len(keys) >= max(len(cells) - other_words, 1)
 
 
 def _can_be_names(cells: list[str], layout: Layout) -> bool:
@@ -135,7 +138,7 @@ def _check_no_rival(likely: list[Header], first: Line, remarks: list[Line]) -> N
 def _no_names(line: Line, first: Line, layout: Layout) -> ValueError:
     cells = layout.cells(line)
     if not headings(line, layout, any_delimiter=False):
-        way_on = keyword("header", 0) if layout.sets_parameters(line) else keyword("skip", [line.number])
+        way_on = keyword("header", 0) if line.mark or layout.sets_parameters(line) else keyword("skip", [line.number])
         return ValueError(
             f"line {line.number} has {len(cells)} cells, but the rows from line {first.number} on have {layout.width} "
             f"when cut at {layout.delimiter!r}; correct it, or pass {keyword('delimiter')} if they are cut wrongly (at "

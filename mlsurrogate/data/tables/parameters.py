@@ -8,7 +8,7 @@ from .cells import to_float
 from .table import Table
 
 ASSIGNMENT = re.compile(
-    r"""(?P<key>(?:\w+[ ]){0,3}(?P<name>\b[^\W\d][\w.]{0,60}(?:[ ]?[(\[][^()\[\]=]{1,20}[)\]])?)) \s*=\s*
+    r"""\b(?P<key>(?:\w{1,60}[ ]){0,3}(?P<name>[^\W\d][\w.]{0,60}(?:[ ]?[(\[][^()\[\]=]{1,20}[)\]])?)) \s*=\s*
         (?: "(?P<quoted>[^"]*)" | (?P<bare>(?:[^\s;,{}()="]|,(?=\d))+ (?:[ ][^\s\d;,{}()=]+(?![^\s;,})]|\s*=))?) )""",
     re.VERBOSE,
 )
