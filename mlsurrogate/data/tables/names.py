@@ -99,7 +99,7 @@ def are_units(cells: list[str]) -> bool:
 
 def _are_parameters(cells: list[str], layout: Layout) -> bool:
     """Whether these are such as ZONE I=3 J=2. Names such as Re=100 and Re=200 repeat their key."""
-    keys = {cell.partition("=")[0] for cell in cells if re.fullmatch(r"(?:[\w ]+: )?\w+=\S+", cell)}
+    keys = {cell.partition("=")[0] for cell in cells if re.fullmatch(r"[\w :]+=.+", cell)}
     other_words = 1 if layout.delimiter == " " else 0
     return "=" in cells or len(keys) >= max(len(cells) - other_words, 1)
 
