@@ -1,4 +1,4 @@
-"""Regressor and Classifier: they check what comes in at the door, and then delegate."""
+"""Regressor and Classifier: they check their arguments, and leave the work to the search and the model."""
 
 import copy
 import textwrap
@@ -31,6 +31,7 @@ from .storage.resuming import starting_point
 
 Self = TypeVar("Self", bound="Estimator")
 FLOAT = np.dtype(float)
+ROUNDING = 1e-28  # a relative mean square up to this counts as zero
 
 
 class TargetMissedWarning(UserWarning):
@@ -157,7 +158,8 @@ class Estimator(Parameters):
     def rows(self, x: Any) -> tuple[Array, bool]:
         """Check x against the model. Return it as rows (n, d), and whether it was a single row."""
         inputs = self._built.inputs
-        array, count = matched(x, "x", inputs.own_names), len(inputs.names)
+        array = matched(x, "x", inputs.own_names)
+        count = len(inputs.names)
         if array.ndim < 2 and array.size == count:
             return array.reshape(1, count), True
         if array.ndim == 1 and count == 1:
@@ -210,7 +212,8 @@ class Estimator(Parameters):
     @classmethod
     def _holding(cls: type[Self], model: Model, settings: Settings) -> Self:
         estimator = cls(**vars(settings))
-        estimator.model_, estimator.settings_ = model, settings
+        estimator.model_ = model
+        estimator.settings_ = settings
         return estimator
 
 
@@ -256,13 +259,17 @@ class Regressor(Estimator):
         truth = columns_like(y, "y", self.model_.outputs.own_names).astype(float)
         if truth.shape != got.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {got.shape}")
-        weights = _weights_of_known(sample_weight, known := np.isfinite(truth))
-        got, truth = np.where(known, [got, truth], 0.0)
+        known = np.isfinite(truth)
+        weights = _weights_of_known(sample_weight, known)
+        got = np.where(known, got, 0.0)
+        truth = np.where(known, truth, 0.0)
         size = np.where(truth.any(axis=0), np.abs(truth).max(axis=0), 1.0)  # so that no square overflows
-        centred = truth - np.average(truth, axis=0, weights=weights)
-        missed, spread = (np.average((part / size) ** 2, axis=0, weights=weights) for part in (got - truth, centred))
-        constant = spread <= 1e-28
-        return float(np.mean(np.where(constant, missed <= 1e-28, 1 - missed / np.where(constant, 1, spread))))
+        mean = np.average(truth, axis=0, weights=weights)
+        error = np.average(((got - truth) / size) ** 2, axis=0, weights=weights)
+        variance = np.average(((truth - mean) / size) ** 2, axis=0, weights=weights)
+        constant = variance <= ROUNDING
+        scores = np.where(constant, error <= ROUNDING, 1 - error / np.where(constant, 1, variance))
+        return float(scores.mean())
 
 
 class Classifier(Estimator):
@@ -316,7 +323,8 @@ class Classifier(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of right classes, among the rows that have a true one."""
-        p, truth = self._built.predict(self.rows(X)[0]), one_hot_like(y, self.classes_, strict=False)
+        p = self._built.predict(self.rows(X)[0])
+        truth = one_hot_like(y, self.classes_, strict=False)
         if len(truth) != len(p):
             raise ValueError(f"X has {len(p)} rows but y has {len(truth)}")
         right = (truth[np.arange(len(p)), p.argmax(axis=1)] == 1) & ~np.isnan(p[:, 0])
@@ -326,7 +334,8 @@ class Classifier(Estimator):
 def _weights_of_known(sample_weight: Any, known: Array) -> Array:
     """The weight of each true value (n, m) in a score."""
     weights = row_weights(sample_weight, len(known))[:, None] * known
-    if not (counted := weights.any(axis=0)).all():
+    counted = weights.any(axis=0)
+    if not counted.all():
         raise ValueError(f"column {np.argmin(counted)} of y has no true value to score against; all are missing")
     return weights
 

@@ -43,12 +43,14 @@ class DataConversionWarning(UserWarning):
 
 
 def not_fitted(message: str) -> NotFittedError:
-    theirs = sys.modules.get("sklearn.exceptions")
-    return (_both(theirs.NotFittedError) if theirs else NotFittedError)(message)
+    """The error to raise. Where scikit-learn is loaded, its NotFittedError catches it too."""
+    exceptions = sys.modules.get("sklearn.exceptions")
+    kind = _joint_subclass(exceptions.NotFittedError) if exceptions else NotFittedError
+    return kind(message)
 
 
 @cache
-def _both(theirs: type) -> type[NotFittedError]:
+def _joint_subclass(theirs: type) -> type[NotFittedError]:
     return type("NotFittedError", (NotFittedError, theirs), {})
 
 

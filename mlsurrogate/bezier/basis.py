@@ -107,7 +107,8 @@ def _monomials(t: Array, degree: int) -> Array:
     """Each is the product of two of half the degree, and of one more parameter if the degree is odd."""
     if degree < 2:
         return t if degree else np.ones_like(t[:1])
-    halves, (first, second, last) = _monomials(t, degree // 2), _halving(len(t), degree)
+    halves = _monomials(t, degree // 2)
+    first, second, last = _halving(len(t), degree)
     monomials = halves.take(first, axis=0)
     monomials *= halves.take(second, axis=0)
     if degree % 2:

@@ -78,7 +78,8 @@ class BezierSimplex:
     def fit(self, params: Any, values: Any) -> "BezierSimplex":
         """Fit to rows of parameters (n, M) and of values (n,) or (n, m), and return the model."""
         self._check_settings()
-        (params, names), values = table(params, "params"), table(values, "values")[0]
+        params, names = table(params, "params")
+        values = table(values, "values")[0]
         if params.ndim != 2 or len(params) != len(values):
             raise ValueError(
                 f"params has shape {params.shape} and values {values.shape}; give (n, parameters) and n rows of values"
@@ -87,7 +88,7 @@ class BezierSimplex:
         if not np.isfinite(y).all():
             row = np.argmin(np.isfinite(y).all(axis=1))
             raise ValueError(f"row {row} of values (counted from 0) is {y[row].tolist()}; remove rows with NaN or inf")
-        widths, basis, init = self._origin(params.shape[1], y.shape[1])
+        widths, basis, init = self._start(params.shape[1], y.shape[1])
         t = on_simplex(params, widths)
         uniformizer = Uniformizer.fit(t, widths) if self.uniformize else None
         normalizer, y = self._normalized(y)
@@ -97,7 +98,8 @@ class BezierSimplex:
             degree, errors = problem.choose_degree(widths, self.seed)
             basis = Basis(widths, factor_degrees(degree, len(widths)))
         points = self._control_points(problem, basis, normalizer, init)
-        self._fitted, self.degree_errors_ = _Fitted(basis, points, uniformizer, names, values.ndim == 1), errors
+        self._fitted = _Fitted(basis, points, uniformizer, names, values.ndim == 1)
+        self.degree_errors_ = errors
         return self
 
     def _check_settings(self) -> None:
@@ -110,7 +112,7 @@ class BezierSimplex:
         if self.trainer is not None and not (isinstance(self.trainer, Trainer) and self.solver == "trainer"):
             raise ValueError("trainer must be one like ms.Adam(), and has no effect without solver='trainer'")
 
-    def _origin(self, n_params: int, n_values: int) -> tuple[tuple[int, ...], Basis | None, Array | None]:
+    def _start(self, n_params: int, n_values: int) -> tuple[tuple[int, ...], Basis | None, Array | None]:
         """The widths of the factors, the basis unless the degree is open, and the points of `init`."""
         own, points = _given_points(self.init)
         widths = factor_widths(self.simploid_type, n_params)
@@ -139,7 +141,8 @@ class BezierSimplex:
 
     def _control_points(self, problem: Problem, basis: Basis, normalizer: Normalizer, init: Array | None) -> Array:
         free = np.ones(basis.size, dtype=bool)
-        if frozen := [] if self.freeze is None else [as_index(key) for key in self.freeze]:
+        frozen = [] if self.freeze is None else [as_index(key) for key in self.freeze]
+        if frozen:
             if init is None:
                 raise ValueError("freeze needs init, which holds the values that the frozen control points keep")
             position = {index: k for k, index in enumerate(basis.indices())}
@@ -148,7 +151,8 @@ class BezierSimplex:
                     raise ValueError(f"freeze holds {index}, but the indices are like {next(iter(position))}")
                 free[position[index]] = False
         points = np.zeros((basis.size, problem.y.shape[1])) if init is None else init.copy()
-        if not (count := np.count_nonzero(free)):
+        count = np.count_nonzero(free)
+        if not count:
             return points
         start = points if init is None else normalizer.transform(init)
         found, determined = problem.solve(basis, start, free)
@@ -193,7 +197,8 @@ class BezierSimplex:
     def _rows(self, params: Any) -> tuple[Array, bool]:
         """The checked parameters (M, n), and whether they were a single row."""
         fitted = self._built
-        rows, count = matched(params, "params", fitted.names), sum(fitted.basis.widths)
+        rows = matched(params, "params", fitted.names)
+        count = sum(fitted.basis.widths)
         if rows.ndim not in (1, 2) or rows.shape[-1] != count:
             raise ValueError(f"params has shape {rows.shape}; give (rows, {count}), or ({count},) for one row")
         return on_simplex(rows.reshape(-1, count), fitted.basis.widths), rows.ndim == 1
@@ -209,7 +214,8 @@ class BezierSimplex:
 
         So `jacobian(t) @ v` is the slope along any direction v that stays on the simplex.
         """
-        (t, single), fitted = self._rows(params), self._built
+        t, single = self._rows(params)
+        fitted = self._built
         slopes = np.empty((t.shape[1], fitted.points.shape[1], len(t)))
         factor = np.repeat(np.arange(len(fitted.basis.widths)), fitted.basis.widths)
         for j, vertex in enumerate(np.eye(len(t))):
@@ -251,14 +257,17 @@ class BezierSimplex:
         if document.get("kind") != "bezier":
             raise folder.ModelFileError(f"{path} holds a {document.get('kind')}; open it with ms.load")
         with folder.reading(path):
-            dimensions, names, points = document["simploid_type"], document["names"], arrays["control_points"]
+            dimensions = document["simploid_type"]
+            names = document["names"]
+            points = arrays["control_points"]
             count = sum(dimensions) + len(dimensions)
             basis = Basis(factor_widths(dimensions, count), factor_degrees(document["degree"], len(dimensions)))
             if points.ndim != 2 or len(points) != basis.size or len(names) not in (0, count):
                 raise ValueError("its control points or names do not fit its degree and simploid_type")
             uniformizer = None
             if "order" in arrays:
-                order, mixtures = arrays["order"].reshape(count), arrays["mixtures"].reshape(count, CURVES)
+                order = arrays["order"].reshape(count)
+                mixtures = arrays["mixtures"].reshape(count, CURVES)
                 uniformizer = Uniformizer(basis.widths, order, mixtures)
             fitted = _Fitted(basis, points, uniformizer, tuple(names) or None, bool(document["flat"]))
             return cls._holding(fitted, **document["settings"])
@@ -268,7 +277,8 @@ class BezierSimplex:
         widths = fitted.basis.widths
         simploid_type = tuple(width - 1 for width in widths) if len(widths) > 1 else None
         model = cls(fitted.basis.degree, simploid_type, uniformize=fitted.uniformizer is not None, **settings)
-        model._fitted, model.degree_errors_ = fitted, {}
+        model._fitted = fitted
+        model.degree_errors_ = {}
         return model
 
 

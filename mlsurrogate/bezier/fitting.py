@@ -16,7 +16,8 @@ from .basis import MOST_POINTS, Basis, lattice_size
 
 WELL_CONDITIONED = 1e5  # up to this condition number of A^T A, the normal equations keep eleven digits or more
 LEAST_PIVOT = 1e-11
-REFINEMENTS, SETTLED = 3, 1e-8  # steps that shrink so far so soon leave twelve digits or more
+REFINEMENTS = 3
+CONVERGED = 1e-8  # a relative step this small within so few refinements leaves twelve digits or more
 MOST_TRAINED_VALUES = 2**27
 FOLDS = 5
 PATIENCE = 2  # a symmetric target gains nothing from every other degree
@@ -65,22 +66,25 @@ class Problem:
         if count < 3:
             raise ValueError(f"{count} row(s) are too few to choose a degree by cross-validation; give a degree")
         rows = np.random.default_rng(seed).permutation(count)[:MOST_ROWS_TRIED]
-        shuffled, folds = replace(self, t=self.t[:, rows], y=self.y[rows]), np.arange(len(rows)) % FOLDS
+        shuffled = replace(self, t=self.t[:, rows], y=self.y[rows])
+        folds = np.arange(len(rows)) % FOLDS
         most_points = min(int(np.count_nonzero(folds)), MOST_POINTS_TRIED)
         size = float(rms(self.y)) or 1.0
-        best, errors = 1, {}
+        best = 1
+        errors = {}
         for degree in range(1, HIGHEST_TRIED + 1):
             degrees = (degree,) * len(widths)
             if degree > 1 and (degree > best + PATIENCE or lattice_size(widths, degrees) > most_points):
                 break
-            errors[degree] = float(rms(shuffled._missed(Basis(widths, degrees), folds)))
+            errors[degree] = float(rms(shuffled._out_of_fold_errors(Basis(widths, degrees), folds)))
             if errors[degree] < 0.99 * errors[best] - 1e-13 * size:
                 best = degree
         return best, {degree: error * error for degree, error in errors.items()}
 
-    def _missed(self, basis: Basis, folds: Array) -> Array:
+    def _out_of_fold_errors(self, basis: Basis, folds: Array) -> Array:
         """The errors on each fold of a fit to the others. A fold's share of the normal equations serves all of them."""
-        masks, missed = [folds == fold for fold in np.unique(folds)], []
+        masks = [folds == fold for fold in np.unique(folds)]
+        errors = []
         parts = [(basis(self.t[:, held]), self.y[held]) for held in masks]
         grams = [a @ a.T for a, _ in parts]
         for i, (held, (a, y)) in enumerate(zip(masks, parts)):
@@ -89,37 +93,42 @@ class Problem:
                 points = rest._refined(basis, reduce(np.add, grams[:i] + grams[i + 1 :]), parts[:i] + parts[i + 1 :])
             except np.linalg.LinAlgError:
                 points, _ = rest.solve(basis, np.zeros((basis.size, y.shape[1])), np.ones(basis.size, dtype=bool))
-            missed.append(a.T @ points - y)
-        return np.vstack(missed)
+            errors.append(a.T @ points - y)
+        return np.vstack(errors)
 
     def _refined(self, basis: Basis, gram: Array, parts: list[tuple[Array, Array]]) -> Array:
-        """Solve the normal equations, and win their lost digits back from the residuals, or raise LinAlgError."""
+        """Solve the normal equations with iterative refinement, or raise LinAlgError."""
         penalty = self.ridge * np.eye(basis.size)
         if self.smoothness_weight:
             penalty += self.y.size * self.smoothness_weight * basis.laplacian()
-        factor, points = Cholesky(gram + penalty), np.zeros((basis.size, self.y.shape[1]))
+        factor = Cholesky(gram + penalty)
+        points = np.zeros((basis.size, self.y.shape[1]))
         if (factor.lower.diagonal() ** 2 < LEAST_PIVOT * (gram + penalty).diagonal().max()).any():
             raise np.linalg.LinAlgError("the data leave some points open")
         for _ in range(REFINEMENTS):
-            points += (step := factor.solve(sum(a @ (y - a.T @ points) for a, y in parts) - penalty @ points))
-            if np.abs(step).max() <= SETTLED * np.abs(points).max():
+            residual = sum(a @ (y - a.T @ points) for a, y in parts) - penalty @ points
+            step = factor.solve(residual)
+            points += step
+            if np.abs(step).max() <= CONVERGED * np.abs(points).max():
                 return points
         raise np.linalg.LinAlgError("the normal equations are too ill-conditioned")
 
     def _condensed(self, basis: Basis) -> tuple[Array, Array]:
         """A few rows that pose the same least-squares problem as all of them, found a block at a time."""
-        (n, m), k = self.y.shape, basis.size
+        n, m = self.y.shape
+        k = basis.size
         if n <= max(2 * k, 200):
             return basis(self.t).T, self.y
-        gram, moments = np.zeros((k, k)), np.zeros((k, m))
+        gram = np.zeros((k, k))
+        moments = np.zeros((k, m))
         for rows in basis.row_blocks(n):
             a = basis(self.t[:, rows])
             gram += a @ a.T
             moments += a @ self.y[rows]
-        squares, axes = np.linalg.eigh(gram)
-        if squares[0] * WELL_CONDITIONED > squares[-1]:
-            roots = np.sqrt(squares)[:, None]
-            return roots * axes.T, axes.T @ moments / roots
+        eigenvalues, eigenvectors = np.linalg.eigh(gram)
+        if eigenvalues[0] * WELL_CONDITIONED > eigenvalues[-1]:
+            roots = np.sqrt(eigenvalues)[:, None]
+            return roots * eigenvectors.T, eigenvectors.T @ moments / roots
         r = np.empty((0, k + m))
         for rows in blocks(n, max(2 * k, 1024)):
             block = np.hstack([basis(self.t[:, rows]).T, self.y[rows]])
@@ -130,8 +139,9 @@ class Problem:
         """Add the penalties as further rows, and move the frozen points to the right-hand side."""
         penalties = [np.sqrt(self.ridge) * np.eye(basis.size)[free]] if self.ridge else []
         if self.smoothness_weight:
-            squares, axes = np.linalg.eigh(basis.laplacian())  # the first is zero: moving all points alike is free
-            penalties.append((np.sqrt(self.y.size * self.smoothness_weight * squares[1:]) * axes[:, 1:]).T)
+            eigenvalues, eigenvectors = np.linalg.eigh(basis.laplacian())
+            # The first eigenvalue is zero: moving all points alike is free.
+            penalties.append((np.sqrt(self.y.size * self.smoothness_weight * eigenvalues[1:]) * eigenvectors[:, 1:]).T)
         if penalties:
             a = np.vstack([a, *penalties])
             b = np.vstack([b, np.zeros((len(a) - len(b), b.shape[1]))])

@@ -89,7 +89,8 @@ def simplex_grid(n_params: int, degree: int | Sequence[int], simploid_type: Sequ
 
 def simplex_random(n_params: int, n_samples: int, seed: int = 0, simploid_type: Sequence[int] | None = None) -> Array:
     """Rows drawn uniformly from the simplex, or from each factor of a simploid."""
-    widths, rng = factor_widths(simploid_type, n_params), np.random.default_rng(seed)
+    widths = factor_widths(simploid_type, n_params)
+    rng = np.random.default_rng(seed)
     check_number("n_samples", n_samples, 0, whole=True)
     _check_size(n_samples, n_params)
     return np.hstack([rng.dirichlet(np.ones(width), n_samples) for width in widths])

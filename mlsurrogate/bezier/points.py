@@ -47,7 +47,8 @@ def arranged(pairs: Iterable[tuple[Any, Any]]) -> tuple[Basis, Array]:
     factors = first if isinstance(first[0], tuple) else [first]
     basis = Basis(tuple(map(len, factors)), tuple(int(sum(factor)) for factor in factors))
     indices = basis.indices()
-    if odd := points.keys() - set(indices):
+    odd = points.keys() - set(indices)
+    if odd:
         raise ValueError(f"control points {first} and {min(odd, key=str)} differ in degree or length; correct one")
     for index in indices:
         if index not in points:

@@ -1,8 +1,8 @@
 """A smooth map of the simplex onto itself that spreads out samples which crowd toward its faces or corners.
 
-A row is read as a stick that is broken piece by piece: each parameter in turn takes a share u of what is left. Each
-share is warped, and the stick is put together again. A warp is a non-negative mixture of u and of logarithms with a
-pole just outside either end, so it rises, keeps 0 and 1, and has no kink for the polynomial to stumble over.
+A row is put in stick-breaking coordinates: each parameter in turn takes a share u of what is left. Each share is
+warped, and the coordinates are turned back into a row. A warp is a non-negative mixture of u and of logarithms
+with a pole just outside either end, so it rises, keeps 0 and 1, and is smooth, as a polynomial fit needs.
 
 It is fitted to the ranks of the shares. The levels of a grid go to even steps, which are the grid's indices;
 scattered samples go to the quantiles that uniform ones would have.
@@ -104,6 +104,7 @@ def _non_negative_fit(a: Array, b: Array) -> Array:
                 break
             reach = np.where(z < 0, x / np.where(z < 0, x - z, 1), np.inf)
             x = np.maximum(x + reach.min() * (z - x), 0)
-            x[reach.argmin()], active[reach.argmin()] = 0, False
+            x[reach.argmin()] = 0
+            active[reach.argmin()] = False
         x = z
     return x

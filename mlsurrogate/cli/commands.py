@@ -18,7 +18,8 @@ from .building import build_arguments
 from .predicting import inputs_for, with_predictions
 from .words import READING, given
 
-C_ENDINGS = (".h", ".c", "-float.c")
+C_ENDINGS = (".h", ".c")
+INTEGER_C_ENDINGS = (*C_ENDINGS, "-float.c")
 FORMATS = {".c": "c", ".h": "c", "": "c", ".onnx": "onnx", ".py": "python"}
 
 
@@ -81,21 +82,25 @@ def show(options: argparse.Namespace) -> None:
 def export(options: argparse.Namespace) -> None:
     from .. import export as exports
 
-    path, chosen = Path(options.path), {"precision": options.precision} if options.precision else {}
-    if (kind := FORMATS.get(path.suffix)) is None:
+    path = Path(options.path)
+    precision = given(options, ["precision"])
+    kind = FORMATS.get(path.suffix)
+    if kind is None:
         raise ValueError(f"{path}: the ending picks the format; use .c, .onnx or .py")
-    if (kind == "python" and chosen) or (kind != "c" and options.bits is not None):
+    if (kind == "python" and precision) or (kind != "c" and options.bits is not None):
         raise ValueError("--precision is for C and ONNX, and --bits is for C")
     if options.bits is None and (options.granularity or options.table):
         raise ValueError("--granularity and --table have no effect without --bits")
     model = load(options.model)
     integers = options.bits is not None or isinstance(model, exports.QuantizedModel)
-    for target in [path.with_name(path.stem + end) for end in C_ENDINGS[: 2 + integers]] if kind == "c" else [path]:
+    endings = INTEGER_C_ENDINGS if integers else C_ENDINGS
+    targets = [path.with_name(path.stem + ending) for ending in endings] if kind == "c" else [path]
+    for target in targets:
         _check_target(target, [options.model, options.table], options.force)
     if options.bits is not None:
         x = inputs_for(model, _table(options)) if options.table and isinstance(model, Estimator) else None
         model = exports.quantize(model, options.bits, options.granularity or "neuron", x)
-    written = getattr(exports, f"to_{kind}")(model, options.path, **chosen)
+    written = getattr(exports, f"to_{kind}")(model, options.path, **precision)
     print(f"{model.report_}\n\n{replace(written, loss=None)}" if integers else written)
 
 

@@ -53,13 +53,14 @@ class Column:
             if getattr(self, key) is not None:
                 check_choice(f"{where} {key}", getattr(self, key), choices)
         for key in ("offset", "unit", *LOCKED):
-            if (value := getattr(self, key)) is not None:
-                object.__setattr__(self, key, _finite(f"{where} {key}", value))
+            if getattr(self, key) is not None:
+                object.__setattr__(self, key, _finite(f"{where} {key}", getattr(self, key)))
         for key, owner in (("offset", "offset_log"), ("unit", "asinh")):
             if getattr(self, key) is not None and self.maptype != owner:
                 raise ValueError(f"{where} {key} belongs to maptype {owner!r}, not {self.maptype!r}")
         for key in ("unit", "x_std"):
-            if (value := getattr(self, key)) is not None and value <= 0:
+            value = getattr(self, key)
+            if value is not None and value <= 0:
                 raise ValueError(f"{where} {key} must be positive, not {value}")
         if isinstance(self.phys_bounds_mode, str):
             check_choice(f"{where} phys_bounds_mode", self.phys_bounds_mode, ("empirical", "theta"))
@@ -92,7 +93,8 @@ class Column:
 
     def map_for(self, p: Array) -> Map:
         """Return the map that `maptype` names, or raise an error if it cannot take all the values p. NaN may stay."""
-        kind, known = MAPS[self.maptype], p[~np.isnan(p)]
+        kind = MAPS[self.maptype]
+        known = p[~np.isnan(p)]
         given = {f.name: getattr(self, f.name) for f in fields(kind) if getattr(self, f.name) is not None}
         chosen = replace(kind.suited_to(known), **given)
         bad = np.flatnonzero(~chosen.accepts(p) & ~np.isnan(p))

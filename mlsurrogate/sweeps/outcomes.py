@@ -92,7 +92,8 @@ class Sweep(Tabular):
         ]
 
     def tables(self) -> list[list[list[str]]]:
-        front, lines = self.front, [["", *COLUMNS[1:6], "front", COLUMNS[0]]]
+        front = self.front
+        lines = [["", *COLUMNS[1:6], "front", COLUMNS[0]]]
         for rank, o in enumerate(self.outcomes, 1):
             figures = zip((o.links, o.error, o.spread, o.seconds), (".0f", ".2e", ".1e", ".2f"))
             cells = ["-" if np.isnan(value) else format(value, form) for value, form in figures]

@@ -76,14 +76,15 @@ def sweep(
         arguments.update(validation_input_data=validation.x, validation_output_data=validation.y)
 
     runs = [Run(estimator, shared | own, repeat, x, y, arguments) for _, own in named for repeat in range(repeats)]
-    stamp = _stamp(data, held)
-    places = {} if folder is None else {run: Path(folder) / run.folder_name(stamp) for run in runs}
+    data_hash = _data_hash(data, held)
+    places = {} if folder is None else {run: Path(folder) / run.folder_name(data_hash) for run in runs}
     results = results_of(runs, places, options)
     outcomes = []
     for i, (name, own) in enumerate(named):
-        ends = results[i * repeats : (i + 1) * repeats]
-        models, failures = (tuple(end for end in ends if isinstance(end, kind)) for kind in (Estimator, str))
-        outcomes.append(Outcome(name, shared | own, models, failures))  # type: ignore[arg-type]
+        repeated = results[i * repeats : (i + 1) * repeats]
+        models = tuple(result for result in repeated if isinstance(result, Estimator))
+        failures = tuple(result for result in repeated if isinstance(result, str))
+        outcomes.append(Outcome(name, shared | own, models, failures))
     _report_failures(outcomes, len(runs))
     return Sweep(tuple(sorted(outcomes, key=lambda o: (o.error, o.links) if o.models else (np.inf, np.inf))), held)
 
@@ -112,7 +113,7 @@ def _named(configurations: Any) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _common_settings(shared: dict[str, Any], configurations: list[dict[str, Any]]) -> Settings:
-    """What the split and the stamp rest on. They cover every column that any run may read."""
+    """The settings for the split and the hash of the data. They cover every column that any run may read."""
     sides = [side for side in ("inputs", "outputs") if not any(side in own for own in configurations)]
     common = Settings(**{key: shared[key] for key in ("seed", "missing", "valid_percentage", *sides) if key in shared})
     return replace(common, inputs=common.picked("inputs"), outputs=common.picked("outputs"))
@@ -134,7 +135,7 @@ def _validation_rows(data: Dataset, common: Settings, count: int) -> Array:
     return np.isin(np.arange(count), data.origin[Plan(data, settings, None).split.folds[0]])
 
 
-def _stamp(data: Dataset, held: Array) -> str:
+def _data_hash(data: Dataset, held: Array) -> str:
     digest = hashlib.sha256(repr((data.inputs.names, data.outputs.names, data.x.shape, data.flat)).encode())
     for array in (data.x, data.y, data.weight, data.groups, data.origin, held):
         digest.update(np.ascontiguousarray(array).data)

@@ -38,9 +38,9 @@ class Run:
         except Exception as error:
             return _described(error)
 
-    def folder_name(self, stamp: str) -> str:
+    def folder_name(self, data_hash: str) -> str:
         """A name that changes with whatever changes the model, so that a stale run is never taken for this one."""
-        identity = repr((stamp, self.estimator.kind, sorted(self.settings.items()), self.repeat))
+        identity = repr((data_hash, self.estimator.kind, sorted(self.settings.items()), self.repeat))
         return f"run-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
 

@@ -44,9 +44,10 @@ def find_header(remarks: list[Line], first: Line, layout: Layout) -> Header:
             break
     likely = [c for c in candidates if not are_units(c.names) and not _are_parameters(c.names, layout)]
     if likely:
-        _check_no_rival(likely, first, remarks)
+        _check_unambiguous(likely, first, remarks)
         return likely[0]
-    if listed := _listed_names(remarks, layout):
+    listed = _listed_names(remarks, layout)
+    if listed:
         return listed
     if candidates and not any(line.number < candidates[-1].number and "=" in line.text for line in plain):
         return candidates[-1]
@@ -119,18 +120,18 @@ def _listed_names(remarks: list[Line], layout: Layout) -> Header | None:
     return None
 
 
-def _check_no_rival(likely: list[Header], first: Line, remarks: list[Line]) -> None:
+def _check_unambiguous(likely: list[Header], first: Line, remarks: list[Line]) -> None:
     """A full line above the names may only be a comment, names of groups, or a title that a gap sets apart."""
     if len(likely) < 2:
         return
-    header, rival = likely[:2]
-    is_comment = any(line.mark for line in remarks if line.number == rival.number)
-    names_groups = len(set(rival.names)) < len(set(header.names))
-    is_apart = header.number - rival.number > 1 and first.number - header.number <= 2
+    header, upper = likely[:2]
+    is_comment = any(line.mark for line in remarks if line.number == upper.number)
+    names_groups = len(set(upper.names)) < len(set(header.names))
+    is_apart = header.number - upper.number > 1 and first.number - header.number <= 2
     if not (is_comment or names_groups or is_apart):
         raise ValueError(
-            f"line {rival.number} and line {header.number} could each hold the column names; pass "
-            f"{keyword('header', header.number)}, or {keyword('header', rival.number)} with "
+            f"line {upper.number} and line {header.number} could each hold the column names; pass "
+            f"{keyword('header', header.number)}, or {keyword('header', upper.number)} with "
             f"{keyword('skip', [header.number])}"
         )
 
