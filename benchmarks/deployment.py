@@ -87,9 +87,9 @@ def ours(model, x, work, level="-O2"):
 def emlearns(model, x, work, level):
     """The bare network in emlearn, which has no maps, scaling or flags to compute; None if it cannot express it."""
     head, *others = model.model_.heads
-    network = head.stacks[0].network
+    network = head.members[0].network
     names = [EMLEARN_NAMES.get(getattr(layer, "activation", None)) for layer in network.layers]
-    if others or len(head.stacks) > 1 or None in names:
+    if others or len(head.members) > 1 or None in names:
         return None
     weights, biases = zip(*((matrix[:, :-1].T, matrix[:, -1]) for matrix in network.matrices()))
     (work / "peer.c").write_text(Wrapper(names, weights, biases, "loadable", "regressor").save(name="peer"))

@@ -48,7 +48,7 @@ def assemble(heads, stacks=1, field=0, classes=0):
         networks = [Network.random(INPUTS, [*hidden, width], activation, rng) for _ in range(stacks)]
         outputs = Transform(field + j + np.arange(width), (m,) * width, Normalizer(np.ones(width), np.full(width, 0.1)))
         parts.append(
-            Head(inputs, tuple(Stack.measured(n, inputs.forward(x[:99])) for n in networks), outputs, calibration)
+            Head.of(inputs, tuple(Stack.measured(n, inputs.forward(x[:99])) for n in networks), outputs, calibration)
         )
     count = field or classes or len(heads)
     estimator = ms.Classifier() if classes else ms.Regressor()
@@ -69,7 +69,7 @@ def assemble(heads, stacks=1, field=0, classes=0):
 def bare_layers(estimator):
     """The weights and biases of the estimator's one network, with its scaling folded in."""
     (head,) = estimator.model_.heads
-    layers = [[w[:, :-1].copy(), w[:, -1].copy()] for w in head.stacks[0].network.matrices()]
+    layers = [[w[:, :-1].copy(), w[:, -1].copy()] for w in head.members[0].network.matrices()]
     first, last = head.inputs.normalizer, head.outputs.normalizer
     layers[0][0] /= first.scale
     layers[0][1] -= layers[0][0] @ first.shift

@@ -32,9 +32,9 @@ def transform(columns, maptypes, shift, scale):
 def head(x, columns, maptypes, networks, ending, bends=()):
     start = transform(columns, maptypes, 0, 1)
     start = replace(start, normalizer=Normalizer.fit(start.mapped(x))) if len(start) else start
-    start = start.bent(np.array(bends))
+    networks = [network.warped(np.array(bends)) if bends else network for network in networks]
     stacks = tuple(Stack.measured(network, start.forward(x)) for network in networks)
-    return Head(start, stacks, ending, calibration(len(ending)))
+    return Head.of(start, stacks, ending, calibration(len(ending)))
 
 
 def estimator(x, heads, count, field=None, classes=None, flat=False, names=(None, None)):

@@ -15,7 +15,7 @@ def resumed(path, x=X, y=Y, kind=ms.Regressor, **keywords):
 
 
 def masks(model):
-    return [(s.network.layers, s.network.mask.tolist()) for head in model.model_.heads for s in head.stacks]
+    return [(s.network.layers, s.network.mask.tolist()) for head in model.model_.heads for s in head.members]
 
 
 @pytest.fixture(scope="module")

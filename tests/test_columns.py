@@ -82,7 +82,7 @@ def test_each_output_has_its_own_trainer():
     columns = [Column("two", trainer="twolayer"), Column("sign", trainer="binary"), Column("on", trainer="binary")]
     built = ms.Regressor(outputs=columns, trainer=ms.Adam(0.005, iterations=300), out_of_sample="ignore")
     got = built.fit(X, outputs(X)).predict(NEW)
-    assert [[layer.units for layer in head.stacks[0].network.layers] for head in built.model_.heads] == [
+    assert [[layer.units for layer in head.members[0].network.layers] for head in built.model_.heads] == [
         [120, 60, 1]
     ] * 3
     assert_allclose(got[:, 0], plane(NEW), atol=0.05)

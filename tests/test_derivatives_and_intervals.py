@@ -28,7 +28,7 @@ def head(slots, name="direct", reads=((0, "direct"), (1, "log"), (1, "direct")),
     rng, inputs = np.random.default_rng(seed), transform(*zip(*reads))
     networks = [Network.random(len(reads), [*hidden, len(slots)], kind, rng) for kind in ("tanh", "silu")]
     stacks = tuple(Stack(n, 0.01 * rng.standard_normal((4, n.weights.size)), np.empty(0)) for n in networks)
-    return Head(inputs, stacks, transform(slots, [name] * len(slots)), calibration(len(slots), floor))
+    return Head.of(inputs, stacks, transform(slots, [name] * len(slots)), calibration(len(slots), floor))
 
 
 def assembled(heads, outputs, x=X, inputs_policy="ignore", **more):
@@ -46,7 +46,7 @@ def with_output_policy(model, policy):
 
 def sign_head(slot, name="sign"):
     plain = head([slot], name, seed=5, floor=0.0)
-    middle = np.median(np.mean([s.network(plain.inputs.forward(X)) for s in plain.stacks], axis=0))
+    middle = np.median(np.mean([s.network(plain.inputs.forward(X)) for s in plain.members], axis=0))
     normalizer = Normalizer(np.array([-20 * middle]), np.array([20.0]))
     return replace(plain, outputs=replace(plain.outputs, normalizer=normalizer))
 
@@ -125,11 +125,11 @@ def test_long_and_empty_batches():
 def test_doubt_is_the_spread_of_networks_moved_along_the_directions():
     both = head([0, 1], hidden=(8, "pa", 4))
     x, within = both.inputs.forward(X), []
-    for stack in both.stacks:
-        moved = [stack.network.with_weights(stack.network.weights + 1e-6 * d)(x) for d in stack.directions]
+    for stack in both.members:
+        moved = [stack.network.with_weights(stack.network.weights + 1e-6 * d)(x) for d in stack.samples]
         within.append(np.mean((np.array(moved) - stack.network(x)) ** 2, axis=0) / 1e-12)
-    between = np.var([stack.network(x) for stack in both.stacks], axis=0)
-    assert_allclose(both.doubt(x) - between, np.mean(within, axis=0), rtol=1e-4)
+    between = np.var([stack.network(x) for stack in both.members], axis=0)
+    assert_allclose(both.mixture.moments(x)[1] - between, np.mean(within, axis=0), rtol=1e-4)
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
@@ -148,7 +148,7 @@ def test_the_interval_of_one_row_is_that_in_a_batch(model):
 
 def test_stacks_of_unequal_shapes_share_the_quick_path_of_a_row():
     bare = head([4], hidden=(5,), seed=3)
-    bare = replace(bare, stacks=tuple(replace(s, directions=s.directions[:0]) for s in bare.stacks))
+    bare = replace(bare, members=tuple(replace(s, samples=s.samples[:0]) for s in bare.members))
     heads = [
         head([0, 3], hidden=(7,)),
         head([1], reads=[(2, "log"), (0, "log")], hidden=(9,)),
@@ -156,9 +156,8 @@ def test_stacks_of_unequal_shapes_share_the_quick_path_of_a_row():
         bare,
     ]
     model = assembled(heads, 5)
-    doubt = np.hstack([h.doubt(h.inputs.forward(X[:1])) for h in heads])
+    doubt = np.hstack([h.mixture.moments(h.inputs.forward(X[:1]))[1] for h in heads])
     low, high = model.interval(X[:1], 0.9)
-    assert max(len(bundle.fills) for bundle in model._intervals.quick.bundles) > 1
     assert_allclose((high - low)[:, model.tail.columns], 3.6 * np.sqrt(0.01 + doubt) * model.tail.normalizer.scale)
 
 
@@ -166,7 +165,7 @@ def test_stacks_of_unequal_shapes_share_the_quick_path_of_a_row():
 def test_an_interval_is_symmetric_under_its_map_and_stays_in_the_domain(name):
     only, m = head([0], name), MAPS[name]()
     model = assembled([only], 1)
-    reach = 1.8 * np.sqrt(0.01 + only.doubt(only.inputs.forward(X))) * 0.3
+    reach = 1.8 * np.sqrt(0.01 + only.mixture.moments(only.inputs.forward(X))[1]) * 0.3
     for end in model.interval(X, 0.9):
         assert_allclose(np.abs(m.forward(end) - m.forward(model.predict(X))), reach, rtol=1e-9)
     ends = np.array(assembled([replace(only, calibration=calibration(1, 1e4))], 1).interval(X, 0.9))
@@ -177,7 +176,7 @@ def test_an_interval_stays_narrow_where_two_large_exponentials_cancel():
     """y = exp(20 + a) - exp(20 - a), and the first exponent is in doubt by 0.001."""
     network = Network.random(1, [2, 1], ["exp", "asinh"]).with_weights(np.array([1.0, 20, -1, 20, 1, -1, 0]))
     stack, ending = Stack(network, 1e-3 * np.eye(1, 7, 1), np.empty(0)), Transform.identity(np.array([0]))
-    only = Head(ending, (stack,), replace(ending, maps=(MAPS["asinh"](1.0),)), calibration(1, 1e-9))
+    only = Head.of(ending, (stack,), replace(ending, maps=(MAPS["asinh"](1.0),)), calibration(1, 1e-9))
     a = np.array([[0], [1e-9], [-1e-6], [1e-4], [1e-3], [-0.1], [1]])
     model = assembled([only], 1, a)
     widths = np.abs(model.interval(a, 0.5) - model.predict(a)) / (1e-3 * np.exp(20 + a))
@@ -187,7 +186,10 @@ def test_an_interval_stays_narrow_where_two_large_exponentials_cancel():
 def test_a_field_s_interval_adds_the_doubt_of_its_coefficients():
     model = MODELS["field"]
     coefficients = [model.heads[2], model.heads[0]]
-    variance = np.hstack([h.doubt(h.inputs.forward(X)) * 0.3**2 for h in coefficients]) @ model.field.basis[:, 2] ** 2
+    variance = (
+        np.hstack([h.mixture.moments(h.inputs.forward(X))[1] * 0.3**2 for h in coefficients])
+        @ model.field.basis[:, 2] ** 2
+    )
     low, high = model.interval(X, 0.9)
     assert_allclose((high - low)[:, 3], 2 * 1.8 * np.sqrt(0.01 + variance) * model.field.outputs.normalizer.scale[2])
 

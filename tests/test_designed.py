@@ -35,7 +35,7 @@ LAYOUTS = {
 
 
 def network_of(model):
-    ((stack,),) = (head.stacks for head in model.model_.heads)
+    ((stack,),) = (head.members for head in model.model_.heads)
     return stack.network
 
 

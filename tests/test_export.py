@@ -21,8 +21,8 @@ import mlsurrogate as ms
 from mlsurrogate.core import MAPS, Network
 from mlsurrogate.export import PrecisionWarning, to_c, to_onnx, to_python
 from mlsurrogate.export.floats import QUICK
-from mlsurrogate.export.graph import Function, argument
 from mlsurrogate.export.onnx_file import COMPOSED
+from mlsurrogate.graph import Function, argument
 
 CASES = [
     ("everything", ["warn"]),
@@ -108,7 +108,7 @@ def test_float32_is_close_and_reports_what_it_loses(name, tmp_path):
 def test_a_bend_does_not_hide_the_logarithm_of_zero(tmp_path):
     model, x = under(made("bent")[0], ["ignore"]), np.array([[0.0, 2, 1], [2, 2, 1]])
     first, second = model.model_.heads
-    first = replace(first, inputs=first.inputs.bent(np.full(6, 0.3)))
+    first = replace(first, members=tuple(replace(s, network=s.network.warped(0.3)) for s in first.members))
     model.model_ = replace(model.model_, heads=(first, second))
     got = run_c(to_c(model, tmp_path / "pump"), "pump_predict", x, 2)[0]
     assert np.isnan(got).tolist() == np.isnan(model.predict(x)).tolist() == [[True, True], [False, False]]
@@ -278,7 +278,7 @@ def test_quick_activations_are_as_close_as_float32_allows(name):
 
 def test_the_handmade_model_uses_every_map_and_activation():
     heads = made("everything")[0].model_.heads
-    layers = [layer for head in heads for stack in head.stacks for layer in stack.network.layers]
+    layers = [layer for head in heads for stack in head.members for layer in stack.network.layers]
     assert {getattr(layer, "activation", None) or layer.kind for layer in layers} == {
         *ms.core.ACTIVATIONS,
         "max",

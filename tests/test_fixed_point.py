@@ -19,7 +19,7 @@ from mlsurrogate.export import to_c, to_onnx
 from mlsurrogate.export.fixed import correction, exponentials
 from mlsurrogate.export.fixed.curves import bent, table
 from mlsurrogate.export.fixed.formats import Scheme
-from mlsurrogate.export.graph import Function, argument
+from mlsurrogate.graph import Function, argument
 from mlsurrogate.training.base import Samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.export.PrecisionWarning")
@@ -181,7 +181,7 @@ def test_the_correction_leaves_the_weights_of_exponentials_unrounded():
     model, x = made("cliff")
     corrected, rounded = (ms.quantize(model, 8, x=x, correct=correct) for correct in (True, False))
     assert corrected.report_.loss.error[0] < rounded.report_.loss.error[0] / 3
-    assert rounded.model_.heads[0].stacks[0].network.matrices()[2][0, 1] == -5e-6
+    assert rounded.model_.heads[0].members[0].network.matrices()[2][0, 1] == -5e-6
 
 
 def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():
@@ -191,7 +191,7 @@ def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():
         assert (np.diff([lost(quantized, model) for quantized in series]) < 0).all()
         assert (np.diff([q.report_.sizes["weights"] + q.report_.sizes["formats"] for q in series]) > 0).all()
     assert ms.quantize(plain(UNIT, [8, 1]), 13).report_.sizes["weights"] == (2 * 8 + 8) * 13 / 8
-    for matrix in by_format[0].model_.heads[0].stacks[0].network.matrices():
+    for matrix in by_format[0].model_.heads[0].members[0].network.matrices():
         steps = matrix[:, :-1] / 2.0 ** np.ceil(np.log2(np.abs(matrix[:, :-1]).max() / 127))
         assert_array_equal(steps, np.rint(steps))
 
@@ -224,7 +224,7 @@ def test_a_network_too_large_for_its_whole_matrix_is_corrected_by_layer(monkeypa
     model = plain(UNIT, network=(network := pruned(Network.random(2, [30, 30, "pm", 1]), 0.1)))
     quantized = ms.quantize(model, 6, x=UNIT)
     assert lost(quantized, model) < lost(ms.quantize(model, 6), model) / 2
-    assert not quantized.model_.heads[0].stacks[0].network.weights[~network.mask].any()
+    assert not quantized.model_.heads[0].members[0].network.weights[~network.mask].any()
 
 
 def test_the_correction_stops_where_more_would_not_show(monkeypatch):

@@ -117,10 +117,10 @@ def test_error_against_links_draws_the_history(model, ax):
 
 def test_the_network_shows_its_live_links_only(model, ax):
     head = model.model_.heads[0]
-    net, pruned = head.stacks[0].network, ms.Regressor()
+    net, pruned = head.members[0].network, ms.Regressor()
     mask = net.mask.copy()
     net.matrices(mask)[0][:4, 0] = False
-    head = replace(head, stacks=(replace(head.stacks[0], network=net.with_mask(mask)),))
+    head = replace(head, members=(replace(head.members[0], network=net.with_mask(mask)),))
     pruned.model_ = replace(model.model_, heads=(head,))
     plots.network(pruned, ax=ax)
     assert [len(links.get_segments()) for links in ax.collections[:3]] == [2 * 6 - 4, 6, 3 * 2]
@@ -128,14 +128,16 @@ def test_the_network_shows_its_live_links_only(model, ax):
 
 def test_the_network_shows_a_repeated_input_once_with_its_own_bend(model, ax):
     head, twice = model.model_.heads[0], ms.Regressor()
-    net, count = head.stacks[0].network, len(head.inputs)
+    net, count = head.members[0].network, len(head.inputs)
     weights, masks = net.matrices(), net.matrices(net.mask)
     weights[0], masks[0] = (np.pad(first, ((0, 0), (count, 0))) for first in (weights[0], masks[0]))
-    stack = Stack.measured(net.from_matrices(net.layers, weights, masks), np.zeros((1, 2 * count)))
-    inputs = head.inputs.joined([head.inputs] * 2).bent(np.arange(2 * count) == count)
-    twice.model_ = replace(model.model_, heads=(replace(head, inputs=inputs, stacks=(stack,)),))
+    stack = Stack.measured(
+        net.from_matrices(net.layers, weights, masks).warped(np.arange(2 * count) == count), np.zeros((1, 2 * count))
+    )
+    inputs = head.inputs.joined([head.inputs] * 2)
+    twice.model_ = replace(model.model_, heads=(replace(head, inputs=inputs, members=(stack,)),))
     plots.network(twice, ax=ax)
-    assert [text.get_text().startswith("bent ") for text in ax.texts[: -len(head.outputs)]] == [True, False]
+    assert [text.get_text().startswith("warped ") for text in ax.texts[: -len(head.outputs)]] == [True, False]
 
 
 def test_without_axes_a_plot_makes_a_figure(model):

@@ -30,7 +30,7 @@ def head(slots, hidden=(6, 5), activation="tanh", maps=PLAIN, columns=(0, 1, 2),
     networks = [Network.random(len(columns), [*hidden, len(slots)], activation, rng, "uniform") for _ in range(stacks)]
     normalizer = Normalizer(rng.uniform(-0.1, 0.1, len(slots)), rng.uniform(0.1, 0.3, len(slots)))
     outputs = Transform(slots, (ending,) * len(slots), normalizer)
-    return Head(inputs, tuple(Stack.measured(n, inputs.forward(x)) for n in networks), outputs, UNCALIBRATED)
+    return Head.of(inputs, tuple(Stack.measured(n, inputs.forward(x)) for n in networks), outputs, UNCALIBRATED)
 
 
 def model(*heads, outputs=None, x=X, policy="warn", **parts):
@@ -52,11 +52,11 @@ def bent(slot, *bends, **more):
     maps = (Log(), Direct(), Log())
     plain = head(slot, maps=maps * len(bends), columns=(0, 1, 2) * len(bends), stacks=len(bends), **more)
     stacks = []
-    for k, stack in enumerate(plain.stacks):
+    for k, stack in enumerate(plain.members):
         mask = stack.network.mask.copy()
         stack.network.matrices(mask)[0][:, :-1] = np.arange(3 * len(bends)) // 3 == k
-        stacks.append(replace(stack, network=stack.network.with_mask(mask)))
-    return replace(plain, inputs=plain.inputs.bent(np.ravel(bends)), stacks=tuple(stacks))
+        stacks.append(Stack.measured(stack.network.with_mask(mask).warped(np.ravel(bends)), plain.inputs.forward(X)))
+    return replace(plain, members=tuple(stacks))
 
 
 def raised(low):
@@ -127,7 +127,7 @@ def test_every_form_of_model(form, either_tanh):
 
 def test_an_exponential_may_saturate_the_layer_after_it(either_tanh):
     steep = head(0, activation=["exp", "tanh", "linear"])
-    steep.stacks[0].network.matrices()[0][...] *= 40
+    steep.members[0].network.matrices()[0][...] *= 40
     assert_allclose(model(steep).predict(INSIDE), model(steep).plainly(INSIDE), atol=1e-12)
 
 
@@ -198,9 +198,9 @@ def test_a_bend_does_not_hide_a_value_outside_the_domain_of_its_map():
 
 def test_a_stack_s_doubt_needs_only_the_entries_that_it_reads():
     both = bent(0, [0.3, 0, -0.1], [-1.0, 0.5, 0])
-    stack, n = both.stacks[1], both.inputs.forward(X)
+    stack, n = both.members[1], both.inputs.forward(X)
     direction = np.random.default_rng(0).normal(size=stack.network.mask.size) * stack.network.mask
-    values, rates = replace(stack, directions=direction[None]).draws(n)
+    values, rates = stack(n), replace(stack, samples=direction[None]).deviations(n)
     moved = stack.network.with_weights(stack.network.weights + 1e-7 * direction)
     assert_allclose(values, stack.network(n), atol=1e-12)
     assert_allclose(rates[..., 0], (moved(n) - values) / 1e-7, atol=1e-3)
@@ -258,7 +258,7 @@ def test_pooling_and_large_models_take_the_general_path(hidden):
     (only,) = built.heads
     assert built.row(X[0]) is None
     assert built.row.with_jacobian(X[0]) is None
-    assert_allclose(built.predict(X[:9]), only.outputs.inverse(only.stacks[0].network(only.inputs.forward(X[:9]))))
+    assert_allclose(built.predict(X[:9]), only.outputs.inverse(only.members[0].network(only.inputs.forward(X[:9]))))
 
 
 def test_buffers_stay_small_beside_many_unused_inputs():

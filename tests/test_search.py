@@ -15,7 +15,6 @@ from mlsurrogate.search.kriging import ARC, Kriging, process_network
 from mlsurrogate.search.surgery import CLIFF, set_cliff
 from mlsurrogate.search.virtual import virtual_rows
 from mlsurrogate.training import Samples
-from mlsurrogate.training.bent import Bent, unbent
 from mlsurrogate.training.gauss_newton import Linearization
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.OutOfSampleWarning")
@@ -28,12 +27,12 @@ def fast(x, y, **settings):
 
 
 def test_the_derivatives_by_bends_match_central_differences():
-    network = Bent.of(Network.random(3, [4, 1], "tanh", 1), np.array([True, False, True]), np.array([0.4, 0, -0.2]))
+    network = Network.random(3, [4, 1], "tanh", 1).warped(np.array([0.4, 0, -0.2]))
 
     def outputs(live):
         weights = np.zeros(len(network.weights))
         weights[network.mask] = live
-        return Bent(network.layers, weights, network.mask)(NORMALIZED)[:, 0]
+        return Network(network.layers, weights, network.mask)(NORMALIZED)[:, 0]
 
     live = network.weights[network.mask]
     measured = np.array([(outputs(live + step) - outputs(live - step)) / 2e-6 for step in 1e-6 * np.eye(len(live))])
@@ -44,9 +43,9 @@ def test_the_derivatives_by_bends_match_central_differences():
 
 def test_training_finds_the_rate_of_each_exponential():
     y = np.exp(0.8 * NORMALIZED[:, :1]) - np.exp(-0.5 * NORMALIZED[:, 1:2]) + NORMALIZED[:, 2:]
-    start = Bent.of(Network.random(3, [1], "linear", 1), np.ones(3, dtype=bool))
+    start = Network.random(3, [1], "linear", 1).warped()
     trained = ms.LevenbergMarquardt(iterations=100).train(start, Samples(NORMALIZED, y)).network
-    assert_allclose(unbent(trained)[1], [0.8, -0.5, 0], atol=1e-5)
+    assert_allclose(trained.unwarped()[1], [0.8, -0.5, 0], atol=1e-5)
 
 
 def test_a_build_bends_only_the_inputs_that_were_left_to_it_and_can_go_on_from_there(tmp_path):
@@ -56,9 +55,9 @@ def test_a_build_bends_only_the_inputs_that_were_left_to_it_and_can_go_on_from_t
     model = ms.Regressor(effort="fast", inputs=["a", ms.Column("b", "direct"), "c"])
     model.fit(X, rate(X), checkpoint_address=tmp_path)
     read = model.model_.heads[0].inputs
-    assert read.bends[read.columns == 0].all()
-    assert not read.bends[read.columns == 1].any()
-    assert "bent" in model.report_.heads[0].maps
+    assert model.model_.heads[0].members[0].network.unwarped()[1][read.columns == 0].all()
+    assert not model.model_.heads[0].members[0].network.unwarped()[1][read.columns == 1].any()
+    assert "warped" in model.report_.heads[0].maps
     more = inputs(400, seed=5)
     for frozen in (True, False):
         resumed = ms.Regressor(effort="fast")
@@ -180,7 +179,7 @@ def test_a_model_that_is_a_process_can_be_resumed(keywords, tmp_path):
     (head,) = stored.model_.heads
     samples = Samples(head.inputs.forward(X[:100]), head.outputs.forward(Y[:100, None]))
     process = Stack.measured(Kriging().train(process_network(3, 100, 1), samples).network, samples.x)
-    stored.model_ = replace(stored.model_, heads=(replace(head, stacks=(process,)),))
+    stored.model_ = replace(stored.model_, heads=(replace(head, members=(process,)),))
     stored.save(tmp_path)
     resumed = ms.Regressor(effort="fast").fit(X[:120], Y[:120], checkpoint_to_start_build_from=tmp_path, **keywords)
     assert error(resumed.predict(NEW), truth(NEW)) < 0.01

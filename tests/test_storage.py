@@ -165,7 +165,9 @@ def test_a_policy_can_be_changed_in_the_toml(old, tmp_path):
 
 def test_a_toml_cut_at_any_line_is_refused(old, tmp_path):
     head = old.model_.heads[0]
-    twin = dataclasses.replace(head, stacks=head.stacks * 2)  # without its last stanza, this would still be a model
+    twin = dataclasses.replace(
+        head, members=head.members * 2, weights=np.full(2, 0.5)
+    )  # without its last stanza, this would still be a model
     ms.Regressor._holding(dataclasses.replace(old.model_, heads=(twin,)), old.settings_).save(tmp_path)
     lines = (tmp_path / "model.toml").read_text().splitlines(keepends=True)
     for count in range(len(lines)):
@@ -183,7 +185,7 @@ def test_a_toml_cut_at_any_line_is_refused(old, tmp_path):
         ("phys_min = .*", "phys_min = nan", "not finite"),
         (r"input_columns = \[\s*0", "input_columns = [7", "does not exist"),
         (r'input_maptype = \[\s*"\w+"', 'input_maptype = ["cubic"', "cubic"),
-        (r"(?s)(\[\[stacks\]\].*?layers = \[\s*)5", r"\g<1>5000000000", "does not fit"),
+        (r"(?s)(\[\[members\]\].*?layers = \[\s*)5", r"\g<1>5000000000", "does not fit"),
         ('out_of_sample = "warn"\nphys', 'out_of_sample = "wrap"\nphys', "wrap"),
     ],
 )
@@ -253,12 +255,12 @@ def test_only_a_plain_file_is_ever_replaced(tmp_path):
 
 
 @pytest.mark.parametrize("readable", [200, 0])
-def test_bends_are_stored_in_the_toml_or_among_the_arrays(readable, old, tmp_path, monkeypatch):
+def test_lists_are_stored_in_the_toml_or_among_the_arrays(readable, old, tmp_path, monkeypatch):
     monkeypatch.setattr("mlsurrogate.storage.surrogates.READABLE", readable)
     model, x = exported.bent()
     model.settings_ = old.settings_
     model.save(tmp_path)
-    assert ("input_bend" in (tmp_path / "model.toml").read_text()) == bool(readable)
+    assert ("input_x_mean" in (tmp_path / "model.toml").read_text()) == bool(readable)
     assert_array_equal(ms.load(tmp_path).predict(x), model.predict(x))
 
 

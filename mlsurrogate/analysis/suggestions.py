@@ -133,10 +133,10 @@ def _deviations(model: Model, x: Array) -> tuple[Array, Array]:
             size = head.outputs.normalizer.scale * rms(model.field.basis[head.outputs.columns - len(model.outputs)], 1)
         for rows in model.row_blocks(len(x)):
             with np.errstate(all="ignore"):
-                own = (head.deviations(head.inputs.forward(x[rows]))[1] * size[:, None]).reshape(len(x[rows]), -1)
+                own = (head.mixture.deviations(head.inputs.forward(x[rows])) * size[:, None]).reshape(len(x[rows]), -1)
             places = (taken + np.arange(own.shape[1])) % WAYS
             ways[rows] += np.where(np.abs(own) < 1e100, own, 0.0) @ np.eye(WAYS)[places]
-        taken += sum(len(stack.directions) + 1 for stack in head.stacks)
+        taken += head.mixture.deviations(np.empty((0, len(head.inputs)))).shape[2]
     length = np.linalg.norm(ways, axis=1, keepdims=True)
     return length[:, 0] ** 2, ways / np.where(length > 0, length, 1.0)
 

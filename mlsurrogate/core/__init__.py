@@ -3,7 +3,7 @@
 from .activations import ACTIVATIONS, Activation
 from .backprop import Tape, inlet
 from .columns import Column
-from .layers import INITIALIZERS, Dense, Pool
+from .layers import INITIALIZERS, Dense, Pool, Warp, warp
 from .losses import CrossEntropy, Logistic, Loss, SquaredError, softmax
 from .maps import MAPS, Map, natural_scale
 from .network import Network
@@ -33,7 +33,9 @@ __all__ = [
     "SquaredError",
     "Tape",
     "Transform",
+    "Warp",
     "inlet",
     "natural_scale",
     "softmax",
+    "warp",
 ]

@@ -6,10 +6,11 @@ Arrays here are laid out units by rows, and each layer's input ends with a row o
 """
 
 from collections.abc import Sequence
+from itertools import islice
 
 from .activations import ACTIVATIONS
 from .arrays import Array, empty_aligned, namespace
-from .layers import Dense, Layer
+from .layers import LEAST_RATE, SIZE, Dense, Layer, Warp
 
 
 def inlet(x: Array) -> Array:
@@ -20,11 +21,10 @@ def inlet(x: Array) -> Array:
 
 
 def matrices(layers: Sequence[Layer], flat: Array) -> list[Array]:
-    """View the first axis of `flat` as one (units, inputs + 1) matrix a layer; a pool's has no rows."""
+    """View the first axis of `flat` as one matrix a layer, of that layer's `shape`."""
     views, start = [], 0
     for layer in layers:
-        shape = (layer.units if layer.size else 0, layer.inputs + 1, *flat.shape[1:])
-        views.append(flat[start : start + layer.size].reshape(shape))
+        views.append(flat[start : start + layer.size].reshape(*layer.shape, *flat.shape[1:]))
         start += layer.size
     return views
 
@@ -36,6 +36,8 @@ class Tape:
         self.layers = layers
         self.activations = [ACTIVATIONS[layer.activation] if isinstance(layer, Dense) else None for layer in layers]
         self.linear = [activation is ACTIVATIONS["linear"] for activation in self.activations]
+        self.warped = isinstance(layers[0], Warp)
+        self.first = 1 if self.warped else 0  # the first layer after any warp
         self.rows = -1
 
     def _allocate(self, like: Array, rows: int) -> None:
@@ -51,7 +53,7 @@ class Tape:
 
     @property
     def sums(self) -> list[Array]:
-        """Between `forward` and `backward`: each dense layer's z, and each pool's output."""
+        """Between `forward` and `backward`: each dense layer's z, and any other's output."""
         kinds = zip(self.activations, self.linear, self.deltas, self.outputs)
         return [z if activation and not linear else out for activation, linear, z, out in kinds]
 
@@ -60,7 +62,9 @@ class Tape:
         if h.shape[1] != self.rows:
             self._allocate(weights[0], h.shape[1])
         self.weights, self.inputs = weights, [h, *self.values]
-        for i, layer in enumerate(self.layers):
+        if self.warped:
+            self._warp(h[:-1], self.outputs[0])
+        for i, layer in enumerate(self.layers[self.first :], self.first):
             h, out, activation = self.inputs[i], self.outputs[i], self.activations[i]
             if self.linear[i]:
                 weights[i].dot(h, out)
@@ -74,6 +78,21 @@ class Tape:
                 self._pool(i, h[:-1], out)
         return self.outputs[-1]
 
+    def _warp(self, n: Array, out: Array) -> None:
+        self.rates = SIZE * self.weights[0] + LEAST_RATE
+        self.xp.multiply(self.rates, n, out)
+        self.xp.expm1(out, out)
+        out /= self.rates
+        self._warp_slopes: Array | None = None
+
+    @property
+    def warp_slopes(self) -> Array:
+        """The slope of each warped input u with respect to its weight. Most passes never ask for it."""
+        if self._warp_slopes is None:
+            n, u = self.inputs[0][:-1], self.outputs[0]
+            self._warp_slopes = SIZE * (n * u + (n - u) / self.rates)
+        return self._warp_slopes
+
     def _pool(self, i: int, h: Array, out: Array) -> Array:
         self.xp.multiply(h[0::2], self.slopes[i], out)
         out += h[1::2] * (1 - self.slopes[i])
@@ -83,7 +102,7 @@ class Tape:
         """Carry dL/d(outputs), (m, n), back to every layer."""
         xp, deltas = self.xp, self.deltas
         deltas[-1][...] = seed
-        for i in range(len(deltas) - 1, -1, -1):
+        for i in range(len(deltas) - 1, self.first - 1, -1):
             delta = deltas[i]
             if self.activations[i] is None:
                 below = deltas[i - 1]
@@ -95,29 +114,36 @@ class Tape:
             if i:
                 # `matmul` reads the strided matrix where it lies, but is slow for an outer product.
                 product = xp.matmul if len(delta) > 1 else xp.dot
-                product(self.weights[i][:, :-1].T, delta, deltas[i - 1])
+                product(self.weights[i][:, :-1].T, delta, out=deltas[i - 1])
 
     def gradient(self, out: list[Array]) -> None:
         """After `backward`: write dL/dW, summed over the rows, into one matrix a layer."""
-        for delta, h, matrix in zip(self.deltas, self.inputs, out):
+        if self.warped:
+            out[0][:, 0] = (self.deltas[0] * self.warp_slopes).sum(axis=1)
+        for delta, h, matrix in islice(zip(self.deltas, self.inputs, out), self.first, None):
             if len(matrix):
                 delta.dot(h.T, matrix)
 
     def jacobian(self, rows: slice, out: Array) -> Array:
         """After `backward`: write each of these rows' own gradient into a column of `out` (weights, rows)."""
-        for delta, h, block in zip(self.deltas, self.inputs, matrices(self.layers, out)):
+        parts = matrices(self.layers, out)
+        if self.warped:
+            self.xp.multiply(self.deltas[0][:, rows], self.warp_slopes[:, rows], parts[0][:, 0])
+        for delta, h, block in islice(zip(self.deltas, self.inputs, parts), self.first, None):
             if len(block):
                 self.xp.multiply(delta[:, None, rows], h[None, :, rows], block)
         return out
 
     def input_gradient(self) -> Array:
         """After `backward`: dL/d(inputs), (d, n)."""
+        if self.warped:
+            return self.deltas[0] * (1 + self.rates * self.outputs[0])
         return self.weights[0][:, :-1].T @ self.deltas[0]
 
     def tangent(self, direction: list[Array]) -> Array:
         """The rate (m, n) at which the outputs change as the weights move along `direction`."""
-        rate = direction[0] @ self.inputs[0]
-        for i, activation in enumerate(self.activations):
+        rate = direction[0] * self.warp_slopes if self.warped else direction[0] @ self.inputs[0]
+        for i, activation in enumerate(self.activations[self.first :], self.first):
             if activation is None:
                 rate = self._pool(i, rate, self.xp.empty_like(self.slopes[i]))
                 continue

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .activations import ACTIVATIONS
-from .arrays import Array
+from .arrays import Array, namespace
+
+SIZE = 0.3  # a warp's rate for a weight of 1, so that one damping suits all weights
+STRAIGHT = 1e-3  # where a rate starts, since the slope with respect to it loses digits at 0
+LEAST_RATE = 1e-30  # stands in for 0: it changes no digit of the result, and a float32 can hold it
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,10 @@ class Dense:
     inputs: int
     units: int
     activation: str = "linear"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.units, self.inputs + 1
 
     @property
     def size(self) -> int:
@@ -34,11 +43,49 @@ class Pool:
         return self.inputs // 2
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return 0, self.inputs + 1
+
+    @property
     def size(self) -> int:
         return 0
 
 
-Layer = Dense | Pool
+@dataclass(frozen=True)
+class Warp:
+    """A first layer that passes each input through `warp`, at a rate of SIZE times its one weight.
+
+    Physics is full of powers and exponentials. One rate saves the several units that would approximate each.
+    """
+
+    inputs: int
+
+    @property
+    def units(self) -> int:
+        return self.inputs
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inputs, 1
+
+    @property
+    def size(self) -> int:
+        return self.inputs
+
+
+def warp(n: Any, rates: Array) -> Any:
+    """(exp(b n) - 1) / b with one rate b a column. It is n for b = 0, and a power where n is a log (Box and Cox, 1964).
+
+    n is an array (rows, inputs), or a value of a graph.
+    """
+    if not rates.any():
+        return n
+    xp = namespace(n)
+    b = xp.asarray(np.where(np.abs(rates) < LEAST_RATE, LEAST_RATE, rates))
+    return xp.expm1(n * b) / b
+
+
+Layer = Dense | Pool | Warp
 POOLS = {"pa": "average", "pm": "max"}
 
 

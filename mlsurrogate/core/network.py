@@ -9,14 +9,14 @@ from .activations import ACTIVATIONS
 from .arrays import Array, blocks
 from .backprop import Tape, inlet, matrices
 from .choices import check_choice
-from .layers import INITIALIZERS, POOLS, Dense, Layer, Pool
+from .layers import INITIALIZERS, POOLS, SIZE, STRAIGHT, Dense, Layer, Pool, Warp
 
 LAYER_VALUES = 2**13  # evaluated at once: buffers this small stay in the cache, and come without page faults
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`weights` holds each dense layer's matrix in turn. A link outside `mask` is zero and stays so."""
+    """`weights` holds each layer's matrix in turn. A link outside `mask` is zero and stays so."""
 
     layers: tuple[Layer, ...]
     weights: Array
@@ -64,8 +64,29 @@ class Network:
 
     @property
     def n_links(self) -> int:
-        """The number of live weights and biases."""
-        return int(np.count_nonzero(self.mask))
+        """The number of live weights and biases. The rates of a warp do not count."""
+        return int(np.count_nonzero(self.unwarped()[0].mask))
+
+    def warped(self, rates: Array | float = STRAIGHT, live: Array | None = None) -> "Network":
+        """This network behind a `Warp`, in place of any that it has. Without a live rate there is no such layer.
+
+        live: the inputs whose rates training may move; by default, those whose rate is not 0.
+        """
+        plain = self.unwarped()[0]
+        start = np.broadcast_to(rates, plain.inputs)
+        live = start != 0 if live is None else live
+        if not live.any():
+            return plain
+        weights = live * np.where(start == 0, STRAIGHT, start) / SIZE
+        layers = (Warp(plain.inputs), *plain.layers)
+        return Network(layers, np.append(weights, plain.weights), np.append(live, plain.mask))
+
+    def unwarped(self) -> "tuple[Network, Array]":
+        """The network behind the warp, and the warp's rates, which are 0 if there is none."""
+        count = self.inputs
+        if not isinstance(self.layers[0], Warp):
+            return self, np.zeros(count)
+        return Network(self.layers[1:], self.weights[count:], self.mask[count:]), SIZE * self.weights[:count]
 
     def matrices(self, flat: Array | None = None) -> list[Array]:
         """View the weights, or a vector laid out like them, as one matrix a layer; a pool's is empty."""
@@ -86,7 +107,8 @@ class Network:
         return y
 
     def __str__(self) -> str:
-        widths = (str(layer.units) if isinstance(layer, Dense) else f"p{layer.kind[0]}" for layer in self.layers)
+        layers = self.unwarped()[0].layers
+        widths = (f"p{layer.kind[0]}" if isinstance(layer, Pool) else str(layer.units) for layer in layers)
         used = dict.fromkeys(layer.activation for layer in self.layers if isinstance(layer, Dense))
         return f"{'-'.join([str(self.inputs), *widths])} {'/'.join(a for a in used if a != 'linear') or 'linear'}"
 

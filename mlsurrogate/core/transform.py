@@ -1,32 +1,22 @@
 """The way between a table of physical values and the numbers at one end of a network."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from .arrays import Array, namespace
+from .arrays import Array
 from .maps import Direct, Map
 from .normalizers import Normalizer
 
 
-def bend(n: Array, bends: Array) -> Array:
-    """(exp(b n) - 1) / b, which is n itself for b = 0. Where n is a log, this is a power (Box and Cox, 1964)."""
-    xp = namespace(n)
-    return xp.where(bends == 0, n, xp.expm1(bends * n) / (bends + (bends == 0)))
-
-
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """Entry i is column `columns[i]` of a table, under `maps[i]`, normalized. A column may enter twice, or never.
-
-    Inputs may then pass through `bend`. Outputs never do, so `inverse` knows no bends.
-    """
+    """Entry i is column `columns[i]` of a table, under `maps[i]`, normalized. A column may enter twice, or never."""
 
     columns: Array
     maps: tuple[Map, ...]
     normalizer: Normalizer
-    bends: Array | None = None  # one for each entry, or None if all are 0
 
     @classmethod
     def identity(cls, columns: Array) -> "Transform":
@@ -40,12 +30,7 @@ class Transform:
         shift = np.concatenate([part.normalizer.shift for part in parts])
         scale = np.concatenate([part.normalizer.scale for part in parts])
         columns = np.concatenate([part.columns for part in parts])
-        bends = np.concatenate([np.zeros(len(part)) if part.bends is None else part.bends for part in parts])
-        return cls(columns, tuple(m for part in parts for m in part.maps), Normalizer(shift, scale)).bent(bends)
-
-    def bent(self, bends: Array) -> "Transform":
-        """With these bends, unless all are 0."""
-        return replace(self, bends=bends) if bends.any() else self
+        return cls(columns, tuple(m for part in parts for m in part.maps), Normalizer(shift, scale))
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -67,8 +52,7 @@ class Transform:
 
     def forward(self, table: Array) -> Array:
         """The normalized values (n, k) of a whole physical table."""
-        n = self.normalizer.transform(self.mapped(table))
-        return n if self.bends is None else bend(n, self.bends)
+        return self.normalizer.transform(self.mapped(table))
 
     def inverse(self, n: Array) -> Array:
         """The physical values (n, k) of this transform's own columns."""
@@ -82,12 +66,9 @@ class Transform:
         slope = np.ones(p.shape)
         for m, entries in self.by_map.items():
             slope[:, entries] = m.slope(p[:, entries])
-        if self.bends is not None:
-            slope *= 1 + self.bends * replace(self, columns=np.arange(len(self))).forward(p)
         return slope / self.normalizer.scale
 
     def select(self, entries: Array) -> "Transform":
         """Keep only the entries at these positions."""
         normalizer = Normalizer(self.normalizer.shift[entries], self.normalizer.scale[entries])
-        chosen = Transform(self.columns[entries], tuple(self.maps[i] for i in entries), normalizer)
-        return chosen if self.bends is None else chosen.bent(self.bends[entries])
+        return Transform(self.columns[entries], tuple(self.maps[i] for i in entries), normalizer)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from .graph import REDUCTIONS, Function, Links, Value, dense, gather, join
+from ..graph import REDUCTIONS, Function, Links, Value, dense, gather, join
 
 BLOCK = 512
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..graph import REDUCTIONS, Function, Links, Value
 from .c_blocks import BLOCK, in_blocks
-from .graph import REDUCTIONS, Function, Links, Value
 from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
 
 SPELLED_OUT = 20_000  # a pruned layer of floats with more links than this would take too long to compile

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.choices import check_choice
+from ..graph import Function, Value, argument, constant
 from ..storage.folder import PathLike
 from .c_code import CWriter
 from .fidelity import Errors
@@ -15,7 +16,6 @@ from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
 from .float32 import float32_loss
 from .floats import QUICK, describe, with_status
-from .graph import Function, Value, argument, constant
 from .writer import wrapped
 
 # A model's folder goes on the include path, which is searched before the system's. The groups are ISO C, POSIX, and

@@ -10,8 +10,8 @@ from ..core.arrays import Array, rms
 from ..core.maps import AbsLog, Direct, Sign
 from ..core.normalizers import is_constant
 from ..core.text import LISTED, aligned
+from ..graph import Function
 from ..model import Model
-from .graph import Function
 
 PROBES = 2000
 MEASURED_VALUES = 2_000_000  # rows times columns that a measurement rests on, at most

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core.choices import warn
+from ..graph import Function
 from ..model import Model
 from .fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from .floats import describe
-from .graph import Function
 
 USELESS = 0.25  # of an output's standard deviation
 

@@ -1,22 +1,32 @@
 """The steps of `Model.predict` as a graph of floats. Every floating-point export is written from it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial, reduce
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from ..core import ACTIVATIONS, Dense, Network, Pool, Ranges, Transform
+from ..core import Ranges, Transform
 from ..core.arrays import Array
 from ..core.maps import Direct, Map
-from ..core.transform import bend
+from ..graph import (
+    Formula,
+    Function,
+    Links,
+    Value,
+    apply,
+    argument,
+    constant,
+    dense,
+    function,
+    gather,
+    join,
+    ordered,
+    rows,
+    where,
+)
 from ..model import Head, Model
-from .graph import Function, Links, Value, apply, argument, constant, dense, function, gather, join, rows, where
 
-Formula = Callable[[Value], Value]
-
-LEAST_BEND = 1e-20  # a smaller one changes no digit of a double, and could be 0 in a float
 GIVE_NAN = ("nan", "raise")  # the policies that leave no value outside a range, since a graph cannot raise
 
 # tanh z = z P(z^2) / Q(z^2) within 2.2e-8 up to |z| = 9, beyond which a float holds only 1. A minimax fit.
@@ -42,37 +52,6 @@ def _quick_tanh(z: Value) -> Value:
 QUICK: dict[str, Formula] = {"tanh": _quick_tanh, "sigmoid": lambda z: _quick_tanh(z * 0.5) * 0.5 + 0.5}
 
 
-class _Buffer(np.lib.mixins.NDArrayOperatorsMixin):
-    """Lets `Activation.apply`, which writes into its caller's arrays, run on a graph."""
-
-    size, dtype = 1, np.dtype(float)
-
-    def __init__(self, value: Any = None) -> None:
-        self.value = value
-
-    def __setitem__(self, where: Any, other: "_Buffer") -> None:
-        self.value = other.value
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None) -> "_Buffer":
-        target = out[0] if out else _Buffer()
-        target.value = apply(ufunc.__name__, *(arg.value if isinstance(arg, _Buffer) else arg for arg in args))
-        return target
-
-
-def _recorded(name: str, z: Value) -> Value:
-    given, out = _Buffer(z), _Buffer()
-    ACTIVATIONS[name].apply(given, out)  # type: ignore[arg-type]
-    return out.value
-
-
-@cache
-def _activation(name: str) -> Formula:
-    recorded = function(name, argument("z", 1), lambda z: _recorded(name, z))
-    if len(recorded.nodes) <= 3:  # a single call needs no function around it
-        return lambda z: _recorded(name, z)
-    return lambda z: recorded(z, "each")
-
-
 def by_map(maps: tuple[Map, ...], value: Value, direction: str) -> Value:
     """Send each column through the `forward` or `inverse` of its map."""
     places: dict[Map, list[int]] = {}
@@ -82,15 +61,9 @@ def by_map(maps: tuple[Map, ...], value: Value, direction: str) -> Value:
     return value if set(maps) == {Direct()} else gather(parts)
 
 
-def _normalized(transform: Transform, p: Value) -> tuple[Value, Value]:
-    """The networks' inputs, and whether they are finite, also before a bend could level an infinity off."""
+def _normalized(transform: Transform, p: Value) -> Value:
     t, normalizer = by_map(transform.maps, p[transform.columns], "forward"), transform.normalizer
-    n = ((t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")).named("normalized")
-    if transform.bends is None:
-        return n, apply("isfinite", n)
-    bends = np.where(np.abs(transform.bends) < LEAST_BEND, 0.0, transform.bends)
-    bent = bend(n, bends).named("bent")  # type: ignore[attr-defined]
-    return bent, apply("isfinite", n) & apply("isfinite", bent)
+    return ((t - constant(normalizer.shift, "shift")) / constant(normalizer.scale, "scale")).named("normalized")
 
 
 def _physical(transform: Transform, n: Value) -> Value:
@@ -98,20 +71,19 @@ def _physical(transform: Transform, n: Value) -> Value:
     return by_map(transform.maps, t.named("transformed"), "inverse")
 
 
-def _stack(network: Network, formulas: Mapping[str, Formula], h: Value) -> Value:
-    for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices()), 1):
-        if isinstance(layer, Dense):
-            z = dense(h, Links(matrix[:, :-1]), matrix[:, -1]).named(f"z{i}")
-            h = formulas.get(layer.activation, _activation(layer.activation))(z).named(f"a{i}")
-        elif isinstance(layer, Pool):
-            first, second = h[0::2], h[1::2]
-            h = (apply("maximum", first, second) if layer.kind == "max" else (first + second) * 0.5).named(f"a{i}")
-    return h
-
-
 def constant_outputs(head: Head) -> Array:
     """The normalized outputs (1, k) of a head that reads no input."""
-    return np.mean([stack.network(np.empty((1, 0))) for stack in head.stacks], axis=0)
+    return head.mixture(np.empty((1, 0)))
+
+
+def substituted(result: Value, formulas: Mapping[str, Formula]) -> Value:
+    """The same graph with these formulas in place of the functions that they name."""
+    new: dict[Value, Value] = {}
+    for node in ordered([result]):
+        args, name = [new[arg] for arg in node.args], node.data.name if node.op == "each" else node.op
+        same = Value(node.op, args, node.width, node.kind, node.data, node.peak) if args else node
+        new[node] = (formulas[name](*args) if name in formulas else same).named(node.name)
+    return new[result]
 
 
 def _head(name: str, head: Head, p: Value, formulas: Mapping[str, Formula]) -> Value:
@@ -119,15 +91,15 @@ def _head(name: str, head: Head, p: Value, formulas: Mapping[str, Formula]) -> V
         return rows(head.outputs.inverse(constant_outputs(head))[0], p)
 
     def body(x: Value) -> Value:
-        n, finite = _normalized(head.inputs, x)
-        members = [
-            function(f"{name}_stack{k}", n, partial(_stack, stack.network, formulas), str(stack.network))(n)
-            for k, stack in enumerate(head.stacks)
+        n = _normalized(head.inputs, x)
+        means = [
+            function(f"{name}_{member.kind}{k}", n, lambda h: substituted(member.mean(h), formulas), str(member))(n)  # noqa: B023
+            for k, member in enumerate(head.members)
         ]
-        y = _physical(head.outputs, reduce(Value.__add__, members) / len(members))
-        return where(finite.across("all"), y, np.nan)
+        mean = reduce(Value.__add__, (value * weight for value, weight in zip(means, head.weights)))
+        return where(apply("isfinite", n).across("all"), _physical(head.outputs, mean), np.nan)
 
-    return function(name, p, body, "Physical inputs to physical values: maps, scaling, the stacks' mean, and back")(p)
+    return function(name, p, body, "Physical inputs to physical values: maps, scaling, the members' mean, and back")(p)
 
 
 def _softmax(logits: Value) -> Value:

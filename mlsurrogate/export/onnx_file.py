@@ -10,12 +10,12 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.choices import check_choice
+from ..graph import Function, Value, apply, where
 from ..model import Model
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
 from .float32 import float32_loss
 from .floats import describe
-from .graph import Function, Value, apply, where
 
 OPSET, IR_VERSION = 13, 7  # the oldest pair that has all that is needed
 PRECISIONS = {"float64": np.float64, "float32": np.float32}

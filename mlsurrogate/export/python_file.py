@@ -7,11 +7,11 @@ import numpy as np
 
 from ..core import Ranges
 from ..core.arrays import Array
+from ..graph import REDUCTIONS, Function, Value
 from ..model import Model
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
 from .floats import describe
-from .graph import REDUCTIONS, Function, Value
 from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..core.arrays import Array
-from .graph import Function, Value
+from ..graph import Function, Value
 
 WIDTH = 116
 OPERATORS = {

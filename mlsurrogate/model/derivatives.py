@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..core import Network, Tape, Transform, inlet
+from ..core import Transform
 from ..core.arrays import Array
+from ..graph import Function, argument, gradients
 from .parts import Head
 from .structure import Structure
 
@@ -26,31 +27,17 @@ def differentiate(model: Structure, p: Array) -> tuple[Array, Array]:
 
 def _head_slopes(head: Head, p: Array) -> tuple[Array, Array]:
     """A head's physical values (n, k) and their slopes (n, k, d)."""
-    h = inlet(head.inputs.forward(p))
-    n, inner = (np.mean(part, axis=0) for part in zip(*(_network_slopes(s.network, h) for s in head.stacks)))
+    x = argument("n", len(head.inputs))
+    mean = head.mixture.mean(x)
+    rates = {str(k): gradients(mean[k], [x])[0] for k in range(mean.width)}
+    n, *found = Function("slopes", x, {"mean": mean, **rates}).run(head.inputs.forward(p))
+    n, inner = n.T, np.transpose(found, (2, 0, 1))
     values = head.outputs.inverse(n.T)
     inner *= head.inputs.slope(p[:, head.inputs.columns]).T[:, None] * _inverse_slope(head.outputs, values).T
     slopes = np.zeros((p.shape[1], *n.shape))
     for j, rate in zip(head.inputs.columns, inner):  # an input may enter under several maps
         slopes[j] += rate
     return values, slopes.T
-
-
-def _network_slopes(network: Network, h: Array) -> tuple[Array, Array]:
-    """The outputs (m, n) and their slopes (d, m, n), by one sweep an output or one an input, whichever are fewer."""
-    tape, weights = Tape(network.layers), network.matrices()
-    n = tape.forward(weights, h)
-    slopes = np.empty((network.inputs, *n.shape))
-    if network.outputs <= network.inputs:
-        for k, seed in enumerate(np.eye(network.outputs)):
-            tape.backward(seed[:, None])
-            slopes[:, k] = tape.input_gradient()
-    else:
-        direction = network.matrices(np.zeros(network.weights.size))
-        for j in range(network.inputs):
-            direction[0][:, -1] = weights[0][:, j]  # moving an input moves the first biases by its weights
-            slopes[j] = tape.tangent(direction)
-    return n, slopes
 
 
 def _inverse_slope(transform: Transform, p: Array) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from ..core import Transform
 from ..core.arrays import Array
 from ..core.maps import Asinh, Logit, Sign
-from .parts import Head, find_cliffs
-from .quick import RowDoubts
+from .members.stack import Stack, find_cliffs
+from .parts import Head
 from .structure import Structure
 
 
@@ -17,13 +17,7 @@ class Intervals:
 
     def __init__(self, model: Structure) -> None:
         heads = model.heads
-        self.model, self.quick = model, RowDoubts(heads) if RowDoubts.suits(heads) else None
-        self.widths = [len(head.outputs) for head in heads]
-        self.stacks = np.repeat([len(head.stacks) for head in heads], self.widths)  # of each entry
-        own = np.split(np.arange(len(model.tail)), np.cumsum(self.widths))
-        self.order = np.argsort(np.concatenate([e for head, e in zip(heads, own) for _ in head.stacks]), kind="stable")
-        self.starts = np.cumsum(self.stacks) - self.stacks
-        self.floors = np.concatenate([np.broadcast_to(h.calibration.floor, len(h.outputs)) for h in heads]) ** 2
+        self.model, self.widths = model, [len(head.outputs) for head in heads]
         self.two_valued, self.on_cliffs = (
             np.flatnonzero(np.repeat([test(head) for head in heads], self.widths)) for test in (_two_valued, _has_cliff)
         )
@@ -34,8 +28,9 @@ class Intervals:
     def __call__(self, p: Array, coverage: float) -> Array:
         """The low and the high ends (2, n, m) at inputs p, with no policy on either side."""
         model, (first, factors, coefficients), tail = self.model, self.model.wiring, self.model.tail
-        values, centre, doubt = self._moments(p)
-        found, ends = self._tail_ends(values, centre, doubt, coverage), np.empty((2, len(p), len(model.outputs)))
+        read = [head.inputs.forward(p) for head in model.heads]
+        centre, doubt = np.concatenate([head.mixture.moments(n) for head, n in zip(model.heads, read)], axis=2)
+        found, ends = self._tail_ends(read, centre, doubt, coverage), np.empty((2, len(p), len(model.outputs)))
         ends[..., tail.columns[first]] = found[..., first]
         if (field := model.field) is not None:  # which has a calibration of its own
             doubt = (doubt * tail.normalizer.scale**2)[:, coefficients] @ self.squared_basis
@@ -48,25 +43,16 @@ class Intervals:
             ends[..., signed] = products.min(axis=(0, 1)), products.max(axis=(0, 1))
         return ends
 
-    def _moments(self, p: Array) -> tuple[Array, Array, Array]:
-        """The stacks' normalized outputs, entry by entry; and of each entry, their mean and `Head.doubt`."""
-        if self.quick and len(p) == 1:
-            each = self.quick(p)
-        else:
-            read = ((head, head.inputs.forward(p)) for head in self.model.heads)
-            each = np.concatenate([stack.moments(n) for head, n in read for stack in head.stacks], axis=2)
-        values, within = each[..., self.order]
-        centre = np.add.reduceat(values, self.starts, axis=1) / self.stacks
-        squares = within + (values - centre.repeat(self.stacks, axis=1)) ** 2
-        return values, centre, np.add.reduceat(squares, self.starts, axis=1) / self.stacks
-
-    def _tail_ends(self, values: Array, centre: Array, doubt: Array, coverage: float) -> Array:
-        half_width = self.quantiles(coverage) * np.sqrt(self.floors + doubt)
+    def _tail_ends(self, read: list[Array], centre: Array, doubt: Array, coverage: float) -> Array:
+        heads = self.model.heads
+        floors = [np.broadcast_to(h.calibration.floor_at(n), (len(n), len(h.outputs))) for h, n in zip(heads, read)]
+        half_width = self.quantiles(coverage) * np.sqrt(np.hstack(floors) ** 2 + doubt)
         ends = _mapped_back(self.model.tail, centre, half_width)
         if (own := self.two_valued).size:
             ends[..., own] = _either_value(self.parts[0], centre[:, own], coverage)
         if (own := self.on_cliffs).size:
-            extremes = [reduce.reduceat(values, self.starts, axis=1)[:, own] for reduce in (np.minimum, np.maximum)]
+            values = [[member(n) for member in head.members] for head, n in zip(heads, read)]
+            extremes = [np.hstack([end(each, axis=0) for each in values])[:, own] for end in (np.min, np.max)]
             ends[..., own] = _across_cliffs(self.parts[1], centre[:, own], half_width[:, own], extremes)
         return ends
 
@@ -77,7 +63,7 @@ def _two_valued(head: Head) -> bool:
 
 def _has_cliff(head: Head) -> bool:
     signed = all(isinstance(m, Asinh) for m in head.outputs.maps)
-    return signed and any(find_cliffs(stack.network) for stack in head.stacks)
+    return signed and any(isinstance(m, Stack) and find_cliffs(m.network) for m in head.members)
 
 
 def _either_value(transform: Transform, centre: Array, coverage: float) -> Array:

@@ -2,7 +2,7 @@
 
 A row passes these steps, here and in every export:
 
-1. Each input's policy acts. If an input is then not finite, or a map or a bend has no finite value for it, the
+1. Each input's policy acts. If an input is then not finite, or a map has no finite value for it, the
    row is NaN.
 2. Each head fills its slots. With m outputs, slot j < m is output j, and slot m + i is the field's coefficient i.
    Two heads that share a slot multiply: one gives the magnitude and the other the sign.
@@ -66,16 +66,14 @@ class Structure:
         """The outputs (n, m) before their policies, for any inputs (n, d) after theirs."""
         with np.errstate(all="ignore"):
             read = [head.inputs.forward(p) for head in self.heads]
-            means = [sum(s.network(n) for s in head.stacks) / len(head.stacks) for head, n in zip(self.heads, read)]
+            means = [head.mixture(n) for head, n in zip(self.heads, read)]
             raw = self.combine(self.tail.inverse(np.hstack(means)))
             raw[self.lost(p, read)] = np.nan
         return raw
 
     def lost(self, p: Array, read: list[Array]) -> Array:
         """The rows that step 1 makes NaN, given what each head read from them."""
-        # A bend levels off on one side, where it would hide an infinite logarithm.
-        unbent = [head.inputs.mapped(p) for head in self.heads if head.inputs.bends is not None]
-        return ~np.all([np.isfinite(values).all(axis=1) for values in (p, *read, *unbent)], axis=0)
+        return ~np.all([np.isfinite(values).all(axis=1) for values in (p, *read)], axis=0)
 
     def combine(self, values: Array) -> Array:
         """The outputs (n, m) before their policies, from the physical values (n, len(tail)) of the heads."""
@@ -88,11 +86,11 @@ class Structure:
             y[:, self.tail.columns[factors]] *= values[:, factors]
         return y if self.classes is None else softmax(y)
 
-    def field_doubt(self, p: Array) -> Array:
+    def field_variance(self, p: Array) -> Array:
         """The variance (n, outputs served) that the doubt of its coefficients puts on the normalized field."""
         basis = np.empty((0, 0)) if self.field is None else self.field.basis
         variance = np.zeros((len(p), len(basis)))
         for head in filter(self.serves_field, self.heads):
-            doubt = head.doubt(head.inputs.forward(p))
+            doubt = head.mixture.moments(head.inputs.forward(p))[1]
             variance[:, head.outputs.columns - len(self.outputs)] = doubt * head.outputs.normalizer.scale**2
         return variance @ basis**2

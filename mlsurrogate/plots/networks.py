@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from ..core import Dense, Network, Transform
+from ..core import Dense, Network, Pool, Transform
 from ..core.arrays import Array
 from ..core.choices import check_number
 from ..core.maps import Direct
 from ..inspection import built, position
 from ..model import Stack
+from ..model.parts import stacks_of
 from .canvas import axes, plain
 
 COLOURS = {"positive weight": "tab:blue", "negative weight": "tab:red"}
@@ -30,8 +31,9 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     own = built(model)
     served = [told.serves for told in own.report.heads]
     chosen = own.heads[i := position("head", head, served)]
-    check_number("member", member, 0, len(chosen.stacks) - 1, whole=True)
-    (net, inputs), ax = _own_inputs(chosen.stacks[member], chosen.inputs), axes(ax)
+    check_number("member", member, 0, len(chosen.members) - 1, whole=True)
+    (warped, inputs), ax = _own_inputs(stacks_of(chosen)[member], chosen.inputs), axes(ax)
+    net, rates = warped.unwarped()
     widths = [net.inputs, *(layer.units for layer in net.layers)]
     # Narrow layers spread out less than wide ones, so that the shape shows, yet enough to tell their units apart.
     heights = [((n - 1) / 2 - np.arange(n)) / np.sqrt(max(n, 1) * max(widths)) for n in widths]
@@ -40,12 +42,14 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
         size = np.clip(150 / max(len(height), 1), 1, 10) ** 2
         ax.scatter(np.full(len(height), depth), height, size, np.where(used, "0.2", "0.85"), linewidths=0, zorder=3)
     slots = [*own.outputs.names, *(f"component {k + 1}" for k in range(len(own.field.basis) if own.field else 0))]
-    _write_names(ax, inputs, own.inputs.names, 0, heights[0])
-    _write_names(ax, chosen.outputs, slots, len(net.layers), heights[-1])
-    kinds = (layer.activation if isinstance(layer, Dense) else f"{layer.kind} pool" for layer in net.layers)
+    _write_names(ax, inputs, own.inputs.names, 0, heights[0], rates)
+    _write_names(ax, chosen.outputs, slots, len(net.layers), heights[-1], np.zeros(net.outputs))
+    kinds = (
+        f"{layer.kind} pool" if isinstance(layer, Pool) else getattr(layer, "activation", "") for layer in net.layers
+    )
     labels = [f"{n} {kind}" for n, kind in zip(widths, ["inputs", *kinds])]
     ax.set_xticks(range(len(widths)), labels, rotation=30, ha="right", rotation_mode="anchor")
-    which = f", network {member + 1} of {len(chosen.stacks)}" if len(chosen.stacks) > 1 else ""
+    which = f", network {member + 1} of {len(chosen.members)}" if len(chosen.members) > 1 else ""
     ax.set(yticks=[], ylim=(-0.62, 0.52), frame_on=False, title=f"{plain(served[i])}{which}: {net.n_links} links")
     ax.tick_params(length=0)
     keys = [Line2D([], [], color=colour, label=label) for label, colour in COLOURS.items()]
@@ -81,13 +85,11 @@ def _draw_links(ax: Axes, net: Network, heights: list[Array]) -> list[Array]:
     return [*live, np.ones(net.outputs, dtype=bool)]
 
 
-def _write_names(ax: Axes, end: Transform, names: Sequence[str], depth: int, heights: Array) -> None:
+def _write_names(ax: Axes, end: Transform, names: Sequence[str], depth: int, heights: Array, rates: Array) -> None:
     """Beside the units of the first or the last layer, each under its map."""
     if not 0 < len(end) <= MOST_NAMES:
         return
     side, offset, size = "left" if depth else "right", (9 if depth else -9, 0), min(10, 220 / len(end))
-    for j, m, bend, height in zip(
-        end.columns, end.maps, np.zeros(len(end)) if end.bends is None else end.bends, heights
-    ):
-        text = ("bent " if bend else "") + plain(names[j] if isinstance(m, Direct) else f"{m.name}({names[j]})")
+    for j, m, rate, height in zip(end.columns, end.maps, rates, heights):
+        text = ("warped " if rate else "") + plain(names[j] if isinstance(m, Direct) else f"{m.name}({names[j]})")
         ax.annotate(text, (depth, height), offset, textcoords="offset points", ha=side, va="center", size=size)

@@ -10,10 +10,8 @@ from ..core.arrays import Array, blocks, rms
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
 from ..core.text import listing
-from ..core.transform import bend
 from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
-from ..model.parts import COVERAGES
-from ..training.bent import unbent
+from ..model.parts import COVERAGES, stacks_of
 from ..training.ridge import linear_network
 from .backstop import shared_out
 from .fitting import Fit
@@ -99,18 +97,18 @@ def _constant_head(constants: dict[int, float]) -> Head:
     outputs = Transform(
         np.array(list(constants)), (Direct(),) * count, Normalizer(np.array(list(constants.values())), np.ones(count))
     )
-    return Head(Transform.identity(nothing), (stack,), outputs, Calibration(np.zeros(count), NO_CALIBRATION))
+    return Head.of(Transform.identity(nothing), (stack,), outputs, Calibration(np.zeros(count), NO_CALIBRATION))
 
 
 def _head(part: Part, search: Search) -> tuple[Head, Array]:
     """The head, and its normalized outputs on unseen rows."""
     job, blend, unseen = search.job, search.result, search.result.corrected(search.job)
-    features, bends, places = _features(blend.fits, keep_all=part.design is not None)
-    x = bend(job.x[: max(200, min(20_000, 2_000_000 // (len(features) + 1))), features], bends)
-    stacks = tuple(_stack(fit, own, x) for fit, own in zip(blend.fits, places))
+    features = _features(blend.fits, keep_all=part.design is not None)
+    x = job.x[: max(200, min(20_000, 2_000_000 // (len(features) + 1))), features]
+    stacks = tuple(_stack(fit, features, x) for fit in blend.fits)
     outputs = replace(part.ending or job.targets[blend.target], columns=part.slots)
     blank = Calibration(np.zeros(len(outputs)), NO_CALIBRATION)
-    head = Head(job.features.transform.select(features).bent(bends), stacks, outputs, blank)
+    head = Head.of(job.features.transform.select(features), stacks, outputs, blank)
     rows = job.known(unseen)[:CALIBRATION_ROWS]
     if not job.regression:
         scale = np.full(len(outputs), 1 / job.temperature(unseen[rows], rows))
@@ -125,7 +123,7 @@ def _head(part: Part, search: Search) -> tuple[Head, Array]:
     else:
         # Members agree more on rows that they trained on than they will on new ones, where they agree more than
         # the two recipes behind `scatter` did. So go halfway between the two.
-        doubt = head.doubt(bend(job.x[np.ix_(rows, features)], bends))
+        doubt = head.mixture.moments(job.x[np.ix_(rows, features)])[1]
         doubt *= max(blend.scatter * np.mean(wrong**2) / (doubt.mean() + 1e-300), 1.0) ** 0.5
     return _pinned(replace(head, calibration=calibrate(wrong, doubt)), job.y, unseen)
 
@@ -139,23 +137,21 @@ def _as_expected(search: Search, predicted: Array) -> Array:
     return np.where(np.isfinite(moved) & (job.weight[:, None] > 0), moved, predicted)  # a failed run's miss is certain
 
 
-def _features(fits: Sequence[Fit], keep_all: bool) -> tuple[Array, Array, list[Array]]:
-    """The features that the fits read, once for each bend; those bends; and the places of each fit's own among them."""
-    keys = [list(zip(fit.features.tolist(), unbent(fit.network)[1].tolist())) for fit in fits]
-    read = [key for fit, own in zip(fits, keys) for key, live in zip(own, live_inputs(fit.network)) if live]
-    place = {key: i for i, key in enumerate(keys[0] if keep_all else sorted(set(read)))}
-    features, bends = np.reshape(list(place), (-1, 2)).T
-    return features.astype(int), bends, [np.array([place.get(key, -1 - key[0]) for key in own]) for own in keys]
+def _features(fits: Sequence[Fit], keep_all: bool) -> Array:
+    """The features that the fits read."""
+    return fits[0].features if keep_all else np.unique(np.hstack([f.features[live_inputs(f.network)] for f in fits]))
 
 
-def _stack(fit: Fit, places: Array, x: Array) -> Stack:
-    """The fit as a stack that reads the head's features x. Its own have these places among them."""
-    network, everything = fit.plain, np.arange(x.shape[1])
-    directions = None if fit.directions is None else fit.directions[:, : network.weights.size]
-    if not np.array_equal(places, everything):
-        directions = None if directions is None else rewired(network, places, everything, directions.T).T
-        network = with_inputs(network, places, everything)
-    return Stack.measured(network, x, directions)
+def _stack(fit: Fit, features: Array, x: Array) -> Stack:
+    """The fit as a stack that reads the head's features x."""
+    network, samples = with_inputs(fit.network, fit.features, features), fit.directions
+    if samples is not None:
+        size = fit.plain.weights.size
+        moved = [rewired(fit.plain, fit.features, features, samples[:, -size:].T).T]
+        if network.unwarped()[1].any():
+            moved.insert(0, samples[:, :-size] @ (fit.features[:, None] == features))
+        samples = np.hstack(moved)
+    return Stack.measured(network, x, samples)
 
 
 def _pinned(head: Head, y: Array, unseen: Array) -> tuple[Head, Array]:
@@ -164,10 +160,10 @@ def _pinned(head: Head, y: Array, unseen: Array) -> tuple[Head, Array]:
     if not constant.any():
         return head, unseen
     stacks = []
-    for stack in head.stacks:
+    for stack in stacks_of(head):
         mask = stack.network.mask.copy()
         stack.network.matrices(mask)[-1][constant] = False
-        stacks.append(replace(stack, network=stack.network.with_mask(mask), directions=stack.directions * mask))
+        stacks.append(replace(stack, network=stack.network.with_mask(mask), samples=stack.samples * mask))
     at_rest, old = stacks[0].network(np.zeros((1, len(head.inputs))))[0], head.outputs
     maps = tuple(Direct() if pinned else m for pinned, m in zip(constant, old.maps))
     scale = np.where(constant, np.abs(y[0]) + (y[0] == 0), old.normalizer.scale)
@@ -175,7 +171,7 @@ def _pinned(head: Head, y: Array, unseen: Array) -> tuple[Head, Array]:
         old.columns, maps, Normalizer(np.where(constant, y[0] - at_rest * scale, old.normalizer.shift), scale)
     )
     calibration = replace(head.calibration, floor=head.calibration.floor * ~constant)
-    return Head(head.inputs, tuple(stacks), outputs, calibration), np.where(constant, at_rest + 0 * unseen, unseen)
+    return Head.of(head.inputs, tuple(stacks), outputs, calibration), np.where(constant, at_rest + 0 * unseen, unseen)
 
 
 def calibrate(wrong: Array, doubt: Array) -> Calibration:
@@ -199,7 +195,7 @@ def _calibrated_field(model: Model, field: Field, plan: Plan, predicted: Array, 
     with np.errstate(all="ignore"):
         wrong = np.nan_to_num(field.outputs.forward(predicted) - field.outputs.forward(plan.data.y[rows]))
     floor = rms(wrong, axis=0) + 1e-300
-    spread = np.sqrt(floor**2 + model.field_doubt(plan.data.x[rows]))
+    spread = np.sqrt(floor**2 + model.field_variance(plan.data.x[rows]))
     return replace(field, calibration=Calibration(floor, np.quantile(np.abs(wrong) / spread, COVERAGES)))
 
 
@@ -244,7 +240,7 @@ def _told(plan: Plan, part: Part, search: Search, head: Head) -> HeadReport:
     for j, m in zip(head.inputs.columns.tolist(), head.inputs.maps):
         mapped.setdefault(m.name, {})[plan.data.inputs.names[j]] = None
     inputs = "; ".join(f"{name}({listing(list(names), 8)})" for name, names in mapped.items())
-    inputs += ", bent" * (head.inputs.bends is not None)
+    inputs += ", warped" * any(stack.network.unwarped()[1].any() for stack in stacks_of(head))
     outputs = "/".join(dict.fromkeys(m.name for m in head.outputs.maps))
     shapes = [str(fit.network) for fit in search.result.fits]
     network = " + ".join(f"{shapes.count(s)} x {s}".removeprefix("1 x ") for s in dict.fromkeys(shapes))

@@ -49,7 +49,7 @@ class Blend:
 
     @property
     def planes(self) -> bool:
-        return all(len(fit.network.layers) == 1 and isinstance(fit.trainer, Ridge) for fit in self.fits)
+        return all(len(fit.plain.layers) == 1 and isinstance(fit.trainer, Ridge) for fit in self.fits)
 
     def flattery(self, job: Job) -> float:
         """By how much the residuals of `unseen` are too small. For leave-one-out, the audit rows tell."""

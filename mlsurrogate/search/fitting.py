@@ -10,8 +10,8 @@ import numpy as np
 from ..core import Network
 from ..core.arrays import Array
 from ..core.devices import device
+from ..core.layers import STRAIGHT
 from ..training import LevenbergMarquardt, Progress, Samples, Trainer
-from ..training.bent import STRAIGHT, Bent, unbent
 from ..training.levenberg import CountedProgress, penalty_groups
 from ..training.posterior import Posterior
 from .job import Job
@@ -48,14 +48,14 @@ class Fit:
     @property
     def plain(self) -> Network:
         """The network without its bends, for surgery."""
-        return unbent(self.network)[0]
+        return self.network.unwarped()[0]
 
     def held(self, job: Job) -> Array:
         return job.split.audit if self.fold is None else job.split.folds[self.fold]
 
     def remapped(self, job: Job, features: Array, target: int) -> "Fit":
         """Go on under other maps of the same columns. A bend that was learned for another map starts anew."""
-        bends = unbent(self.network)[1]
+        bends = self.network.unwarped()[1]
         bends = np.where(features == self.features, bends, STRAIGHT * (job.features.pliant[features] & bends.any()))
         fit = self.reshaped(self.plain, np.arange(len(features)), bends)
         return replace(fit, features=features, target=target, progress=replace(fit.progress, damping=None))
@@ -63,10 +63,10 @@ class Fit:
     def reshaped(self, network: Network, kept: Array, bends: Array | None = None) -> "Fit":
         """Go on from a plain network of the same depth that reads the features at the positions `kept`."""
         penalty, old = self.progress.penalty, self.network
-        bends = unbent(old)[1][kept] if bends is None else bends
-        network = Bent.of(network, bends != 0, bends)
+        bends = old.unwarped()[1][kept] if bends is None else bends
+        network = network.warped(bends)
         if penalty is not None:
-            by_group, depth = np.zeros(len(old.layers) + old.inputs + 1), len(old.layers)
+            by_group, depth = np.zeros(len(self.plain.layers) + old.inputs + 1), len(self.plain.layers)
             by_group[penalty_groups(old)] = penalty
             penalty = by_group[np.r_[:depth, depth + kept, -1]][penalty_groups(network)]
         progress = Progress(network, 0, penalty=penalty, damping=self.progress.damping)
@@ -130,10 +130,10 @@ class Task:
         if progress.penalty is not None and job.regression and job.y.shape[1] == 1:
             samples = job.samples(fit.features, fit.target, trained)
             posterior = Posterior(progress, samples.on(xp), np.random.default_rng(self.seed))
-            directions, doubt[rows] = posterior.directions, posterior.variance(Samples(x, unseen[rows]).on(xp))
+            directions, doubt[rows] = posterior.samples, posterior.variance(Samples(x, unseen[rows]).on(xp))
             if fit.fold is None:
                 unseen[trained, 0], doubt[trained] = posterior.left_out(job.groups[trained])
-                wander = self._wander(posterior, xp, unseen, doubt) if len(progress.network.layers) > 1 else 0.0
+                wander = self._wander(posterior, xp, unseen, doubt) if len(fit.plain.layers) > 1 else 0.0
                 telling = not self.final and (chosen := other & ~job.split.audit).sum() > TELLING_ROWS
                 bound = max(WANDER * wander, job.score(unseen, fit.target, chosen) if telling else 0.0)
         seen = np.full(job.y.shape, np.nan)
@@ -149,7 +149,7 @@ class Task:
     def _wander(self, posterior: Posterior, xp: Any, unseen: Array, doubt: Array) -> float:
         """From the virtual rows or, for want of them, from the real ones as they were left out."""
         job, known = self.job, ~np.isnan(unseen[:, 0])
-        x = job.virtual.x[: max(2 * len(posterior.samples), 600), self.fit.features]
+        x = job.virtual.x[: max(2 * len(posterior.rows), 600), self.fit.features]
         if not len(x):
             return job.judged_size(unseen[known], doubt[known], self.fit.target, job.weight[known])
         z = posterior.network(x)

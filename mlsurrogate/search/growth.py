@@ -106,7 +106,7 @@ class Growth:
             starts = [recipe.start(search, maps[search.rng.integers(len(maps))])[0] for recipe in recipes]
             return min((yield from search.train(starts, work, self.rows)), key=lambda fit: fit.score)
         for fit in contenders if self.left > 3 * self.round else ():
-            close = fit.score < 8 * champion.score and len(fit.network.layers) > 3
+            close = fit.score < 8 * champion.score and len(fit.plain.layers) > 3
             if close and fit.target == champion.target and len(fit.features) <= len(champion.features):
                 contenders.remove(fit)
                 return fit

@@ -77,7 +77,7 @@ def _contenders(search: Search, linear: list[Fit]) -> Stage[tuple[list[Fit], lis
     for fit in search.origin[:1]:
         network, first = fit.network, activations(fit.network)[0]
         fits_in = network.weights.size <= MOST_LINKS and network.n_links <= 3 * search.cap
-        trained = len(network.layers) > 1 and not isinstance(fit.trainer, Ridge)
+        trained = len(fit.plain.layers) > 1 and not isinstance(fit.trainer, Ridge)
         if trained and fits_in and first == search.activation(first) and not search.job.wide:
             return [_reconnected(search, fit)], []
     probes, weight = (yield from choose_maps(search, linear)), search.job.weight
@@ -103,7 +103,8 @@ def _reconnected(search: Search, fit: Fit) -> Fit:
     """A stored fit, free to use the inputs that it had left out, since new data may need them."""
     features = search.job.features.subsets[0]
     network = with_inputs(fit.network, fit.features, features)
-    network.matrices(network.mask)[0][:, len(fit.features) : -1] = True
+    plain = network.unwarped()[0]
+    plain.matrices(plain.mask)[0][:, len(fit.features) : -1] = True
     return replace(fit, features=features, progress=replace(fit.progress, network=network), score=np.inf)
 
 

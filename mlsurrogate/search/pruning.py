@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.transform import bend
-from ..training.bent import unbent
+from ..core import warp
 from ..training.gauss_newton import Linearization
 from .fitting import Fit
 from .state import ROUGH, Search, Stage
@@ -44,11 +43,11 @@ def shrink(search: Search, fit: Fit) -> Stage[None]:
 
 
 def _pruned(search: Search, fit: Fit, count: int) -> Fit:
-    (old, bends), known = unbent(fit.network), fit.progress.penalty
+    (old, bends), known = fit.network.unwarped(), fit.progress.penalty
     rows = search.task(fit, 0, ROWS).training_rows()
-    penalty = np.full(old.weights.size, 1e-4 * len(rows)) if known is None else known[: old.weights.size]
+    penalty = np.full(old.weights.size, 1e-4 * len(rows)) if known is None else known[-old.weights.size :]
     samples = search.job.samples(fit.features, fit.target, rows)
-    curvature = Linearization(old, replace(samples, x=bend(samples.x, bends))).curvature()
+    curvature = Linearization(old, replace(samples, x=warp(samples.x, bends))).curvature()
     root = curvature.factor(penalty[old.mask] + (fit.progress.damping or 0.0)).inverse_factor()
     disconnect = search.settings.disconnect_inputs_if_possible
     network = compacted(surgeon(old, root.T @ root, count, np.zeros_like(old.mask) if disconnect else lifelines(old)))

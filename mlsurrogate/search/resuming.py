@@ -9,6 +9,7 @@ from ..core.arrays import Array
 from ..core.maps import AbsLog, Logit, Sign
 from ..core.normalizers import is_constant
 from ..model import Head, Model
+from ..model.parts import stacks_of
 from ..training import LevenbergMarquardt, Progress, Soap, Trainer
 from ..training.first_order import FirstOrder
 from ..training.ridge import Ridge
@@ -44,7 +45,7 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
         trainer = _trainer(plan, job, head)
         fold = None if job.split.leave_one_out and not isinstance(trainer, FirstOrder) else 0
         error = model.report.error[slots[slots < len(data.outputs)] if data.classes is None else 0].max(initial=0.0)
-        starts = (Progress(stack.network, 0) for stack in head.stacks)
+        starts = (Progress(stack.network, 0) for stack in stacks_of(head))
         origin = tuple(
             Fit(np.arange(len(head.inputs)), 0, trainer, start, fold, score=float(error)) for start in starts
         )
@@ -65,7 +66,7 @@ def _add_head(plan: Plan, serves: str, head: Head, features: Features, y: Array)
 
 def _trainer(plan: Plan, job: Job, head: Head) -> Trainer:
     """One that suits the stored stacks, and is gentle enough not to undo them."""
-    network, settings = head.stacks[0].network, plan.settings
+    network, settings = stacks_of(head)[0].network.unwarped()[0], plan.settings
     solved = len(network.layers) == 1 or activations(network) == PROCESS
     if solved and plan.design is None and plan.data.classes is None:
         return Ridge()

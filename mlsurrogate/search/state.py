@@ -14,7 +14,6 @@ from ..core import Network
 from ..core.arrays import Array
 from ..data.settings import EFFORTS, Settings
 from ..training import LevenbergMarquardt, Progress, Trainer
-from ..training.bent import Bent
 from ..training.first_order import FirstOrder
 from .blends import Blend, best_mixture
 from .fitting import Fit, Task
@@ -125,7 +124,7 @@ class Search:
         if ends_in_cliff(network):
             set_cliff(network, self.job.targets[target].normalizer)
         if self.settings.trainer is None and self.job.regression and bends:
-            network = Bent.of(network, self.job.features.pliant[features])
+            network = network.warped(live=self.job.features.pliant[features])
         return self.start(network, features, target)
 
     def step_cost(self, fit: Fit, rows: int = ALL_ROWS) -> float:

@@ -32,7 +32,7 @@ def width_for(inputs: int, outputs: int, depth: int, links: float) -> int:
 
 
 def hidden_widths(network: Network) -> list[int]:
-    return [layer.units for layer in network.layers[:-1]]
+    return [layer.units for layer in network.unwarped()[0].layers[:-1]]
 
 
 def activations(network: Network) -> list[str]:
@@ -68,11 +68,14 @@ def rewired(network: Network, old: Array, new: Array, flat: Array | None = None)
 
 def with_inputs(network: Network, old: Array, new: Array) -> Network:
     """The network reading inputs `new` instead of `old`. An input that goes is held at zero."""
+    network, rates = network.unwarped()
     first = Dense(len(new), network.layers[0].units, activations(network)[0])
-    return Network((first, *network.layers[1:]), rewired(network, old, new), rewired(network, old, new, network.mask))
+    plain = Network((first, *network.layers[1:]), rewired(network, old, new), rewired(network, old, new, network.mask))
+    return plain.warped(rates @ (old[:, None] == new))
 
 
 def live_inputs(network: Network) -> Array:
+    network = network.unwarped()[0]
     return np.count_nonzero(network.matrices(network.mask)[0][:, :-1], axis=0) > 0
 
 

@@ -2,7 +2,6 @@
 
 from ..core import Dense, Network
 from ..training import LevenbergMarquardt, Progress, Soap, Trainer
-from ..training.bent import Bent
 from ..training.first_order import FirstOrder
 from ..training.levenberg import CountedProgress
 from .kriging import TUNING_ROWS, TUNING_STEPS, Kriging
@@ -20,7 +19,7 @@ def standard_budget(rows: int) -> float:
 
 def step_cost(trainer: Trainer, network: Network, rows: int, gpu: bool = False) -> float:
     """The work of a usual training step."""
-    size, depth, speed = network.weights.size, len(network.layers), GPU_SPEED if gpu else 1
+    size, depth, speed = network.weights.size, len(network.unwarped()[0].layers), GPU_SPEED if gpu else 1
     if isinstance(trainer, LevenbergMarquardt):
         return _second_order(network, rows, 1, USUAL_FACTORS, USUAL_PASSES, speed)
     if isinstance(trainer, Kriging):
@@ -43,10 +42,10 @@ def work_done(trainer: Trainer, progress: Progress, rows: int, gpu: bool = False
 
 
 def _second_order(network: Network, rows: int, matrices: float, factors: float, passes: float, speed: float) -> float:
-    size, live, depth = network.weights.size, network.n_links, len(network.layers)
+    size, live, depth = network.weights.size, network.n_links, len(network.unwarped()[0].layers)
     dense = [layer for layer in network.layers if isinstance(layer, Dense)]
     units = sum(layer.units * UNIT_COSTS.get(layer.activation, 6e-9) for layer in dense)
-    units += BEND_COST * network.inputs * isinstance(network, Bent)
+    units += BEND_COST * network.inputs * (network.unwarped()[0] is not network)
     matrix = rows * network.outputs * (live**2 / 44e9 + size * 0.7e-9) / speed + 5e-5 * depth
     factor = (live**3 * 9e-12 + live**2 * 4e-9) / speed + live * 1.3e-6
     one_pass = (rows * (units + size * 1e-10) + live**2 * 5e-10) / speed + 2e-5 * depth + live * 2e-7

@@ -1,21 +1,25 @@
 """A model and its settings as the document and arrays of a model folder. docs/format.md describes the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ..core import MAPS, Dense, Map, Network, Normalizer, Pool, Ranges, Transform
+from ..core import MAPS, Map, Normalizer, Ranges, Transform
 from ..core.arrays import Array
 from ..core.choices import check_choice
 from ..core.columns import POLICIES
-from ..core.network import lay_out
+from ..core.text import listing
 from ..data import Settings
-from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
+from ..model import MEMBERS, Calibration, Field, Head, HeadReport, Member, Model, Report
 from ..model.parts import COVERAGES
 from . import folder
 from .settings import plain, plain_label, settings_from
+from .upgrades import upgraded
+
+Table = Mapping[str, Any]
 
 READABLE = 200  # columns up to which their numbers stand in the TOML and not in the weights file
 RANGE_KEYS = {
@@ -27,7 +31,7 @@ RANGE_KEYS = {
     "quiet_high": "quiet_max",
     "even_in_log": "even_in_log",
 }
-TRANSFORM_KEYS = ("columns", "maptype", "map_parameter", "x_mean", "x_std")
+TRANSFORM_KEYS = ("columns", "maptype", "map_parameters", "x_mean", "x_std")
 SIDES = {"input": "params", "output": "results"}
 
 
@@ -58,7 +62,10 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         key = SIDES[ranges.side]
         if short := out.lists(key, {name: getattr(ranges, attribute) for attribute, name in RANGE_KEYS.items()}):
             stanzas = zip(zip(*short.values()), _maptypes(model, ranges))
-            document[key] = [{**dict(zip(short, values)), "maptype": maptype} for values, maptype in stanzas]
+            document[key] = [
+                {"number": j, **dict(zip(short, values)), "maptype": maptype}
+                for j, (values, maptype) in enumerate(stanzas)
+            ]
     if model.classes is not None and model.classes.dtype.kind == "O":
         document["classes"] = [plain_label(label) for label in model.classes]
     elif model.classes is not None:
@@ -66,13 +73,8 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     if (field := model.field) is not None:
         document["field"] = out.transform("field", "output", field.outputs)
         out.keep("field", basis=field.basis, floor=field.calibration.floor, quantiles=field.calibration.quantiles)
-    document["heads"], document["stacks"] = [], []
-    for i, (head, told) in enumerate(zip(model.heads, report.heads)):
-        ends = out.transform(f"head{i}", "input", head.inputs) | out.transform(f"head{i}", "output", head.outputs)
-        document["heads"].append(asdict(told) | ends)
-        out.keep(f"head{i}", floor=head.calibration.floor, quantiles=head.calibration.quantiles)
-        for stack in head.stacks:
-            document["stacks"].append({"head": i} | out.stack(f"stack{len(document['stacks'])}", stack))
+    document["heads"] = [out.head(i, head, told) for i, (head, told) in enumerate(zip(model.heads, report.heads))]
+    document["members"] = out.members
     document["report"] = out.report(report)
     return document, out.arrays
 
@@ -82,6 +84,7 @@ class _Encoder:
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
+        self.members: list[Table] = []
 
     def keep(self, prefix: str, **arrays: Any) -> None:
         self.arrays |= {f"{prefix}.{key}": np.asarray(value) for key, value in arrays.items()}
@@ -92,18 +95,36 @@ class _Encoder:
         return {key: np.asarray(value).tolist() for key, value in values.items() if len(value) <= READABLE}
 
     def transform(self, prefix: str, side: str, t: Transform) -> dict[str, Any]:
-        parameters = [next(iter(vars(m).values()), 0.0) for m in t.maps]
+        parameters = [getattr(m, f.name) for m in t.maps for f in fields(m)]
         values = (t.columns, [m.name for m in t.maps], parameters, t.normalizer.shift, t.normalizer.scale)
-        lists = dict(zip(TRANSFORM_KEYS, values)) | ({} if t.bends is None else {"bend": t.bends})
-        return self.lists(prefix, {f"{side}_{key}": value for key, value in lists.items()})
+        return self.lists(prefix, {f"{side}_{key}": value for key, value in zip(TRANSFORM_KEYS, values)})
 
-    def stack(self, prefix: str, stack: Stack) -> dict[str, Any]:
-        network = stack.network
-        self.keep(prefix, weights=network.weights, mask=network.mask, directions=stack.directions, peaks=stack.peaks)
-        return {
-            "layers": [f"p{layer.kind[0]}" if isinstance(layer, Pool) else layer.units for layer in network.layers],
-            "activation": [layer.activation for layer in network.layers if isinstance(layer, Dense)],
-        }
+    def head(self, number: int, head: Head, told: HeadReport) -> dict[str, Any]:
+        prefix, calibration = f"head{number}", head.calibration
+        self.keep(prefix, floor=calibration.floor, quantiles=calibration.quantiles)
+        table = {"number": number, **asdict(told)}
+        table["members"] = [self.member(member) for member in head.members]
+        table["weights"] = np.asarray(head.weights).tolist()
+        if calibration.noise is not None:
+            table["noise"] = [self.member(calibration.noise)]
+        return table | self.transform(prefix, "input", head.inputs) | self.transform(prefix, "output", head.outputs)
+
+    def member(self, member: Member) -> int:
+        """List a member after those that it is made of, and return its number."""
+        if MEMBERS.get(member.kind) is not type(member):
+            raise TypeError(f"{type(member).__name__} cannot be saved: MEMBERS does not list it as {member.kind!r}")
+        table, arrays = {}, {}
+        for key, value in member.stored().items():
+            if isinstance(value, np.ndarray):
+                arrays[key] = value
+            elif isinstance(value, tuple) and all(isinstance(part, Member) for part in value):
+                table[key] = [self.member(part) for part in value]
+            else:
+                table[key] = value
+        number = len(self.members)
+        self.keep(f"member{number}", **arrays)
+        self.members.append({"number": number, "kind": member.kind, **table})
+        return number
 
     def report(self, report: Report) -> dict[str, Any]:
         self.keep("report", history=np.array(report.history, dtype=float).reshape(-1, 2))
@@ -124,51 +145,65 @@ def _maptypes(model: Model, ranges: Ranges) -> list[str]:
     return [min(found) if len(found) == 1 else "auto" for found in names]
 
 
-def decode(document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
+def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     """Put a model together again, and raise ValueError or LookupError unless its pieces fit."""
+    if document["format"] < 3:
+        document, arrays = upgraded(document, arrays)
     inputs, outputs = (_ranges(document, arrays, side, named) for side, named in zip(SIDES, document["named"]))
     field, slots = None, len(outputs)
     if "field" in document:
         part = _Part("field", document["field"], arrays)
         ending = part.transform("output", slots)
-        field = Field(part.get("basis", (-1, len(ending))), ending, part.calibration(len(ending)))
+        field = Field(part.array("basis", (-1, len(ending))), ending, part.calibration(len(ending)))
         slots += len(field.basis)
-    heads, stacks = [], [_Part(f"stack{k}", table, arrays) for k, table in enumerate(document["stacks"])]
-    for i, table in enumerate(document["heads"]):
-        part = _Part(f"head{i}", table, arrays)
-        start, ending = part.transform("input", len(inputs)), part.transform("output", slots)
-        own = tuple(stack.stack(len(start), len(ending)) for stack in stacks if stack.table["head"] == i)
-        heads.append(Head(start, own, ending, part.calibration(len(ending))))
+    members, told = _in_order("members", document["members"]), _in_order("heads", document["heads"])
+    heads = [_Part(f"head{i}", table, arrays, members).head(len(inputs), slots) for i, table in enumerate(told)]
     served = [head.outputs.columns for head in heads] + ([field.outputs.columns] if field else [])
-    if len(set(np.concatenate(served).tolist())) != slots or not all(head.stacks for head in heads):
-        raise ValueError("an output has no head, or a head has no stack")
-    if f"stack{len(stacks)}.weights" in arrays:
-        raise ValueError(f"{folder.MANIFEST} lists fewer stacks than the weights file holds")
+    if len(set(np.concatenate(served).tolist())) != slots or f"head{len(heads)}.floor" in arrays:
+        raise ValueError("a head is missing")
     classes = np.fromiter(document["classes"], dtype=object) if "classes" in document else arrays.get("classes")
     if classes is not None and classes.shape != (len(outputs),):
         raise ValueError(f"there are {classes.size} classes but {len(outputs)} outputs")
-    report = _Part("report", document["report"], arrays).report(document["heads"])
+    report = _Part("report", document["report"], arrays).report(told)
     return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]))
 
 
-def _map(name: str, parameter: float) -> Map:
-    """A map has one parameter or none."""
-    return MAPS[name](*(parameter for _ in fields(MAPS[name])))
+def _in_order(key: str, stanzas: Sequence[Table]) -> list[Table]:
+    """Stanzas by their numbers, so that it does no harm to move one."""
+    ordered = sorted(stanzas, key=lambda stanza: stanza["number"])
+    if [stanza["number"] for stanza in ordered] != list(range(len(ordered))):
+        raise ValueError(f"one of the [[{key}]] is repeated or missing")
+    return ordered
 
 
-def _ranges(document: Mapping[str, Any], arrays: Mapping[str, Array], side: str, named: bool) -> Ranges:
+def _maps(names: list[str], parameters: list[float]) -> tuple[Map, ...]:
+    """Each map takes as many of the parameters as it has fields."""
+    counts = {name: len(fields(MAPS[name])) for name in set(names)}
+    if sum(counts[name] for name in names) != len(parameters):
+        raise ValueError(f"{len(parameters)} parameters do not fit the maps {listing(names, 4)}")
+    left = iter(parameters)
+    keys = [(name, tuple(islice(left, counts[name]))) for name in names]
+    made = {(name, own): MAPS[name](*own) for name, own in set(keys)}
+    return tuple(made[key] for key in keys)
+
+
+def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool) -> Ranges:
     key = SIDES[side]
-    table = {name: [stanza[name] for stanza in document[key]] for name in RANGE_KEYS.values() if key in document}
+    stanzas = _in_order(key, document.get(key, []))
+    table = {name: [stanza[name] for stanza in stanzas] for name in RANGE_KEYS.values() if stanzas}
     part = _Part(key, table, arrays)
-    names = part.get("name", dtype=str)
-    policies, in_log = part.get("out_of_sample", names.shape, str), part.get("even_in_log", names.shape, bool)
+    names = part.array("name", dtype=str)
+    policies, in_log = part.array("out_of_sample", names.shape, str), part.array("even_in_log", names.shape, bool)
     for policy in set(policies.tolist()):
         check_choice("out_of_sample", policy, POLICIES)
-    low, high = part.get("phys_min", names.shape), part.get("phys_max", names.shape)
+    low, high = part.array("phys_min", names.shape), part.array("phys_max", names.shape)
     if (low > high).any():
         raise ValueError(f"phys_min lies above phys_max for {names.tolist()[np.argmax(low > high)]!r}")
     # A range that was widened by hand takes the quiet range with it.
-    quiet = np.minimum(part.get("quiet_min", names.shape), low), np.maximum(part.get("quiet_max", names.shape), high)
+    quiet = (
+        np.minimum(part.array("quiet_min", names.shape), low),
+        np.maximum(part.array("quiet_max", names.shape), high),
+    )
     return Ranges(side, tuple(names.tolist()), bool(named), policies, low, high, *quiet, in_log)
 
 
@@ -179,8 +214,9 @@ class _Part:
     prefix: str
     table: Mapping[str, Any]
     arrays: Mapping[str, Array]
+    earlier: Sequence[Table] = ()  # the members that it may name
 
-    def get(self, key: str, shape: tuple[int, ...] = (-1,), dtype: type = float, finite: bool = True) -> Array:
+    def array(self, key: str, shape: tuple[int, ...] = (-1,), dtype: type = float, finite: bool = True) -> Array:
         """An array of this shape, in which -1 stands for any length."""
         value: Array = np.asarray(self.table[key] if key in self.table else self.arrays[f"{self.prefix}.{key}"], dtype)
         if value.ndim != len(shape) or any(wanted not in (-1, size) for wanted, size in zip(shape, value.shape)):
@@ -190,37 +226,50 @@ class _Part:
         return value
 
     def transform(self, side: str, width: int) -> Transform:
-        columns = self.get(f"{side}_columns", dtype=int)
-        names = self.get(f"{side}_maptype", columns.shape, str)
-        parameters, shift, scale = (self.get(f"{side}_{key}", columns.shape) for key in TRANSFORM_KEYS[2:])
+        columns = self.array(f"{side}_columns", dtype=int)
+        names = self.array(f"{side}_maptype", columns.shape, str)
+        shift, scale = self.array(f"{side}_x_mean", columns.shape), self.array(f"{side}_x_std", columns.shape)
         if not scale.all() or ((columns < 0) | (columns >= width)).any():
             raise ValueError(f"{self.prefix} has a scale of zero, or an {side} that does not exist")
-        pairs = list(zip(names.tolist(), parameters.tolist()))
-        maps = {(name, value): _map(name, value) for name, value in set(pairs)}
-        straight = Transform(columns, tuple(maps[pair] for pair in pairs), Normalizer(shift, scale))
-        is_bent = side == "input" and ("input_bend" in self.table or f"{self.prefix}.input_bend" in self.arrays)
-        return straight.bent(self.get("input_bend", columns.shape)) if is_bent else straight
+        maps = _maps(names.tolist(), self.array(f"{side}_map_parameters").tolist())
+        return Transform(columns, maps, Normalizer(shift, scale))
 
-    def calibration(self, count: int) -> Calibration:
-        return Calibration(self.get("floor", (count,)), self.get("quantiles", COVERAGES.shape))
+    def calibration(self, count: int, noise: Member | None = None) -> Calibration:
+        return Calibration(self.array("floor", (count,)), self.array("quantiles", COVERAGES.shape), noise)
 
-    def stack(self, inputs: int, outputs: int) -> Stack:
-        layers = lay_out(inputs, self.table["layers"], self.table["activation"])
-        size, units = sum(layer.size for layer in layers), sum(layer.units for layer in layers if layer.size)
-        network = Network(layers, self.get("weights", (size,)), self.get("mask", (size,), bool))
-        if network.outputs != outputs:
-            raise ValueError(f"{self.prefix} has {network.outputs} outputs, but its head has {outputs}")
-        return Stack(network, self.get("directions", (-1, size)), self.get("peaks", (units,)))
+    def head(self, inputs: int, slots: int) -> Head:
+        start, ending, noise = self.transform("input", inputs), self.transform("output", slots), None
+        if "noise" in self.table:
+            (noise,) = self.members("noise", len(start), len(ending))
+        members = self.members("members", len(start), len(ending))
+        return Head(start, members, self.array("weights"), ending, self.calibration(len(ending), noise))
+
+    def members(self, key: str, inputs: int, outputs: int) -> tuple[Member, ...]:
+        numbers = self.array(key, dtype=int).tolist()
+        if not numbers or not set(numbers) <= set(range(len(self.earlier))):
+            raise ValueError(f"{self.prefix} has no {key}, or one that is not among the [[members]] before it")
+        return tuple(self._member(number, inputs, outputs) for number in numbers)
+
+    def _member(self, number: int, inputs: int, outputs: int) -> Member:
+        part = _Part(f"member{number}", self.earlier[number], self.arrays, self.earlier[:number])
+        check_choice(f"the kind of {part.prefix}", part.table["kind"], MEMBERS)
+        member = MEMBERS[part.table["kind"]].restored(part, inputs, outputs)
+        if (member.inputs, member.outputs) != (inputs, outputs):
+            raise ValueError(
+                f"{part.prefix} has {member.inputs} inputs and {member.outputs} outputs, "
+                f"but its head has {inputs} and {outputs}"
+            )
+        return member
 
     def report(self, heads: list[Mapping[str, Any]]) -> Report:
         """It does not affect predictions, so an error that overflowed is no reason to refuse the model."""
         told: dict[str, Any] = {key: self.table[key] for key in ("validation", "seconds", "finished")}
-        told |= {key: tuple(self.get(key, dtype=str).tolist()) for key in ("names", "scales", "disconnected")}
-        told |= {key: self.get(key, (len(told["names"]),), finite=False) for key in ("error", "rmse")}
+        told |= {key: tuple(self.array(key, dtype=str).tolist()) for key in ("names", "scales", "disconnected")}
+        told |= {key: self.array(key, (len(told["names"]),), finite=False) for key in ("error", "rmse")}
         return Report(
             **told,
             heads=tuple(HeadReport(**{f.name: table[f.name] for f in fields(HeadReport)}) for table in heads),
-            suspect_rows=tuple(self.get("suspect_rows", dtype=int).tolist()),
+            suspect_rows=tuple(self.array("suspect_rows", dtype=int).tolist()),
             notes=tuple(self.table["notes"]),
             history=tuple((int(links), error) for links, error in self.arrays["report.history"].tolist()),
         )

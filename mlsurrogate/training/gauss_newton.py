@@ -7,7 +7,6 @@ import numpy as np
 from ..core import Network, Tape, inlet
 from ..core.arrays import Array, blocks, namespace
 from .base import Samples
-from .bent import SIZE, Bent
 from .cholesky import Cholesky
 
 TAPE_VALUES = 2**21  # rows times units on one tape; longer data is run through it piece by piece
@@ -35,30 +34,15 @@ class Linearization:
             (inlet(part.x), xp.ascontiguousarray(part.y.T), None if part.weight is None else part.weight.T)
             for part in map(samples.take, blocks(len(samples), max(rows, JACOBIAN_ROWS)))
         ]  # fmt: skip
-        self.bends = self.weights[size - network.inputs :, None] if isinstance(network, Bent) else None
         self.taped = False
 
     def _passes(self) -> Iterator[tuple[Array, Array, Array | None]]:
         """Yield each piece's outputs, targets and weights while the tape holds it."""
         for h, y, weight in self.pieces:
             if not self.taped:
-                self.tape.forward(self.matrices, h if self.bends is None else self._bent(h, self.bends))
+                self.tape.forward(self.matrices, h)
             self.taped = len(self.pieces) == 1
             yield self.tape.outputs[-1], y, weight
-
-    def _bent(self, h: Array, weights: Array) -> Array:
-        """`bend` on an inlet, in few calls, and keeping what `_by_bends` needs."""
-        self.straight, self.rate, self.by_bend = h[:-1], SIZE * weights + 1e-100, None
-        bent = h.copy()
-        self.xp.divide(self.xp.expm1(self.rate * self.straight), self.rate, bent[:-1])
-        return bent
-
-    def _by_bends(self) -> Array:
-        """After `backward`: each row's gradient (inputs, rows) with respect to the bends' weights."""
-        if self.by_bend is None:
-            bent = self.tape.inputs[0][:-1]
-            self.by_bend = SIZE * (self.straight * bent + (self.straight - bent) / self.rate)
-        return self.tape.input_gradient() * self.by_bend
 
     def move(self, live_weights: Array) -> float:
         """Go to these weights and return the summed loss there."""
@@ -71,8 +55,6 @@ class Linearization:
         for (z, y, weight), _ in zip(self._passes(), carrier._passes() if anchor else self.pieces):
             carrier.tape.backward(_weighed(self.loss.slope(z, y), weight))
             carrier.tape.gradient(self.gradients)
-            if self.bends is not None:
-                self.flat[-len(self.bends) :] = carrier._by_bends().sum(axis=1)
             total = total + self.flat[self.live]
         return self.xp.asarray(total)
 
@@ -82,12 +64,9 @@ class Linearization:
         for z, _, weight in self._passes():
             for root in self.loss.roots(z):
                 self.tape.backward(root if weight is None else root * xp.sqrt(weight))
-                by_bends = None if self.bends is None else self._by_bends()
                 for rows in blocks(z.shape[1], JACOBIAN_ROWS * (1 if xp is np else 32)):
                     if buffer is None or buffer.shape[1] != rows.stop - rows.start:
                         buffer = xp.empty((len(self.weights), rows.stop - rows.start))
-                    if by_bends is not None:
-                        buffer[-len(by_bends) :] = by_bends[:, rows]
                     yield self.tape.jacobian(rows, buffer)[self.live]
 
     def curvature(self) -> "Curvature":

@@ -12,7 +12,7 @@ with fresh residuals but the same J and the same factor of A. A correction costs
 far less than forming A. The first resembles geodesic acceleration (Transtrum and Sethna, 2012); later ones follow
 the valley further.
 
-The penalty a has one value for each input's weights, one for each layer's others, and one for any bends. It follows
+The penalty a has one value for each input's weights, one for each layer's others, and one for any warp. It follows
 MacKay's evidence rule (1992), a = noise variance * g / |w|^2, where g counts the group's weights that the data fix.
 """
 
@@ -153,10 +153,13 @@ class _Descent:
 
 def penalty_groups(network: Network) -> Array:
     """Number the weights by the penalty that they share."""
-    groups = np.full(network.weights.size, len(network.layers) + network.inputs)  # any bends come last
-    for i, matrix in enumerate(network.matrices(groups)):
+    plain = network.unwarped()[0]
+    depth = len(plain.layers)
+    groups = np.full(network.weights.size, depth + network.inputs)  # the last group is the warp's
+    matrices = network.matrices(groups)[-depth:]
+    for i, matrix in enumerate(matrices):
         matrix[...] = i
-    network.matrices(groups)[0][:, :-1] = len(network.layers) + np.arange(network.inputs)
+    matrices[0][:, :-1] = depth + np.arange(network.inputs)
     return groups
 
 

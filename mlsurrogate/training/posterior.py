@@ -13,7 +13,7 @@ from .base import Progress, Samples
 from .gauss_newton import Linearization
 from .levenberg import noise_variance
 
-DIRECTIONS = 32
+SAMPLES = 32
 ROWS = 1024
 
 
@@ -21,7 +21,7 @@ class Posterior:
     """The uncertainty of a network that Levenberg-Marquardt trained on `samples`."""
 
     def __init__(self, progress: Progress, samples: Samples, rng: "np.random.Generator") -> None:
-        self.network, self.samples, self.xp = progress.network, samples, namespace(samples.x)
+        self.network, self.rows, self.xp = progress.network, samples, namespace(samples.x)
         point, mask = Linearization(self.network, samples), self.network.mask
         loss, curvature = point.move(point.weights[point.live]), point.curvature()
         # A penalty lost in rounding cannot pull the weights away from a row that is left out, which would flatter.
@@ -30,11 +30,9 @@ class Posterior:
         determined = float((1 - (penalty + curvature.rounding) * (self.root**2).sum(axis=0)).clip(0, 1).sum())
         self.noise = noise_variance(loss, determined, samples)
         self.to_minimum = -self.root @ (point.gradient() + penalty * point.weights[point.live])  # in whitened weights
-        # A stored model has its bends among its maps, so the draws hold them still. They come last in the factor.
-        links = self.network.n_links
-        draws = self.xp.asarray(rng.standard_normal((DIRECTIONS, links)))
-        self.directions = np.zeros((DIRECTIONS, mask.size))
-        self.directions[:, np.flatnonzero(mask)[:links]] = to_host(draws @ self.root[:links, :links]) * self.noise**0.5
+        draws = self.xp.asarray(rng.standard_normal((SAMPLES, len(self.root))))
+        self.samples = np.zeros((SAMPLES, mask.size))  # of the weights, less the trained ones
+        self.samples[:, mask] = to_host(draws @ self.root) * self.noise**0.5
 
     def _whitened(self, samples: Samples) -> Array:
         """(weights, rows), such that its columns' products are the entries of J A^-1 J^T."""
@@ -42,8 +40,8 @@ class Posterior:
         return to_host(self.xp.concatenate(parts, axis=1))
 
     def variance(self, samples: Samples) -> Array:
-        """The variance of the output at rows that were not trained on, as the drawn directions estimate it."""
-        draws, parts = self.xp.asarray(self.directions[:, self.network.mask]), [np.empty(0)]
+        """The variance of the output at rows that were not trained on, as the posterior samples estimate it."""
+        draws, parts = self.xp.asarray(self.samples[:, self.network.mask]), [np.empty(0)]
         if len(samples):
             parts += [
                 to_host(((draws @ j) ** 2).mean(axis=0)) for j in Linearization(self.network, samples).jacobians()
@@ -52,15 +50,15 @@ class Posterior:
 
     def left_out(self, groups: Array) -> tuple[Array, Array]:
         """The output at each training row had its whole group been left out, and that output's variance."""
-        y = to_host(self.samples.y)[:, 0]
-        root_weight = np.ones(len(y)) if self.samples.weight is None else np.sqrt(to_host(self.samples.weight)[:, 0])
-        residual = (self.network(to_host(self.samples.x))[:, 0] - y) * root_weight
+        y = to_host(self.rows.y)[:, 0]
+        root_weight = np.ones(len(y)) if self.rows.weight is None else np.sqrt(to_host(self.rows.weight)[:, 0])
+        residual = (self.network(to_host(self.rows.x))[:, 0] - y) * root_weight
         spread, sizes = np.empty(len(y)), np.bincount(groups)[groups]
         order, to_minimum = np.argsort(groups, kind="stable"), to_host(self.to_minimum)
         for size in np.unique(sizes).tolist():
             alike = order[sizes[order] == size].reshape(-1, size)
             for rows in (alike[block] for block in blocks(len(alike), max(ROWS // size, 1))):
-                u = self._whitened(self.samples.take(self.xp.asarray(rows.ravel()))).T.reshape(*rows.shape, -1)
+                u = self._whitened(self.rows.take(self.xp.asarray(rows.ravel()))).T.reshape(*rows.shape, -1)
                 if size == 1:
                     inverse = 1 / np.maximum(1 - np.einsum("gip,gip->gi", u, u), 1e-10)[..., None]
                 else:

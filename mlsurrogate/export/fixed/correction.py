@@ -19,10 +19,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...core import Dense, Network, Tape, inlet
+from ...core import Dense, Network, Tape, inlet, warp
 from ...core.arrays import Array
 from ...model import Head, Stack
-from ...model.parts import find_cliffs
+from ...model.members.stack import find_cliffs
+from ...model.parts import stacks_of
 from ...training import LevenbergMarquardt
 from ...training.base import Progress, Samples
 from ...training.gauss_newton import Curvature, Linearization
@@ -53,13 +54,16 @@ def _grid(network: Network, scheme: Scheme) -> tuple[Array, Array]:
 
 
 def _rounded(network: Network, scheme: Scheme) -> Network:
+    network, rates = network.unwarped()
     coarsest, is_bias = _grid(network, scheme)
-    return network.with_weights(np.where(is_bias, network.weights, scheme.nearest(network.weights, coarsest)))
+    return network.with_weights(np.where(is_bias, network.weights, scheme.nearest(network.weights, coarsest))).warped(
+        rates
+    )
 
 
 def rounded(head: Head, scheme: Scheme) -> Head:
     """The head with each weight rounded by itself."""
-    return replace(head, stacks=tuple(replace(s, network=_rounded(s.network, scheme)) for s in head.stacks))
+    return replace(head, members=tuple(replace(s, network=_rounded(s.network, scheme)) for s in stacks_of(head)))
 
 
 def corrections(heads: Iterable[Head], x: Array, scheme: Scheme) -> Iterator[tuple[Head, ...]]:
@@ -81,16 +85,17 @@ def _heads(head: Head, x: Array, scheme: Scheme) -> Iterator[Head]:
     n = n[np.isfinite(n).all(axis=1)]
     if not n.size:
         return iter([rounded(head, scheme)])
-    runs = (_stacks(stack, n, scheme, WORK / len(head.stacks)) for stack in head.stacks)
-    return (replace(head, stacks=stacks) for stacks in _abreast(runs))
+    runs = (_stacks(stack, n, scheme, WORK / len(head.members)) for stack in stacks_of(head))
+    return (replace(head, members=stacks) for stacks in _abreast(runs))
 
 
 def _stacks(stack: Stack, n: Array, scheme: Scheme, work: float) -> Iterator[Stack]:
     # The build may have seen rows further out than n. Leave as much room for them as they took then.
     before = Stack.measured(stack.network, n).peaks
     beyond = np.maximum(np.divide(stack.peaks, before, out=np.ones_like(before), where=before > 0), 1)
-    for network in _networks(stack.network, n, scheme, work):
-        after = Stack.measured(network, n)
+    plain, rates = stack.network.unwarped()
+    for network in _networks(plain, warp(n, rates), scheme, work):
+        after = Stack.measured(network.warped(rates), n)
         yield replace(after, peaks=after.peaks * beyond)
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from ...core.arrays import Array
-from ..graph import Function, Value, apply, argument, clip, constant, function, lookup, where
+from ...graph import Function, Value, apply, argument, clip, constant, function, lookup, where
 from .formats import exponent_for, fraction_for, largest, shifted
 
 MOST_SEGMENT_BITS = 10

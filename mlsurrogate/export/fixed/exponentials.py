@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ...core.arrays import Array
-from ..graph import Value, apply, clip, constant, join, rows, where
+from ...graph import Value, apply, clip, constant, join, rows, where
 from .curves import table
 from .formats import Fixed, Scheme, exponent_for, largest, shifted
 from .headroom import sum_exponent

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.choices import check_choice, check_number
-from ..graph import Value, clip, constant
+from ...graph import Value, clip, constant
 
 BITS, MOST_ACTIVATION_BITS = range(4, 33), 28
 GRANULARITIES = ("layer", "neuron", "weight")

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...core import ACTIVATIONS, Dense, Network, Normalizer, Transform
+from ...core import ACTIVATIONS, Dense, Network, Normalizer, Transform, warp
 from ...core.activations import Exp
 from ...core.arrays import Array
-from ...core.transform import bend
 from ...model import Model, Stack
-from ...model.parts import find_cliffs
+from ...model.members.stack import find_cliffs
+from ...model.parts import stacks_of
 from .formats import Scheme, exponent_for
 from .ports import Ports
 
@@ -18,16 +18,15 @@ HEADROOM = 2  # a format holds this many times the largest value seen
 USUAL_EXPONENTS = (1, 3)  # normalized inputs that reach outside these powers of two are brought into them
 
 
-def input_reach(transform: Transform, ports: Ports) -> Array:
-    """The largest size of each of a network's inputs within the ranges."""
+def input_reach(transform: Transform, ports: Ports, rates: Array) -> Array:
+    """The largest size, within the ranges, of each of a network's inputs after a warp."""
     ends = transform.normalizer.transform(ports.all("span")[ports.places(transform)].reshape(-1, 2).T)
-    return np.abs(ends if transform.bends is None else bend(ends, transform.bends)).max(axis=0)
+    return np.abs(warp(ends, rates)).max(axis=0)
 
 
 def _stretched(transform: Transform, shifts: Array | float, scales: Array) -> Transform:
     normalizer = Normalizer(transform.normalizer.shift * shifts, transform.normalizer.scale * scales)
-    bends = None if transform.bends is None else transform.bends * scales  # bend(n / s, b s) = bend(n, b) / s
-    return replace(transform, normalizer=normalizer, bends=bends)
+    return replace(transform, normalizer=normalizer)
 
 
 def levelled(model: Model) -> Model:
@@ -40,15 +39,19 @@ def levelled(model: Model) -> Model:
         slots[len(model.outputs) :] = np.ldexp(1.0, -(np.frexp(model.tail.normalizer.scale[entries])[1] // 2))
         field = replace(field, basis=field.basis / slots[len(model.outputs) :, None])
     for head in model.heads:
-        exponents = np.frexp(input_reach(head.inputs, ports))[1]
+        reaches = [input_reach(head.inputs, ports, stack.network.unwarped()[1]) for stack in stacks_of(head)]
+        exponents = np.frexp(np.max(reaches, axis=0))[1]
         factors, stacks = np.ldexp(1.0, exponents - exponents.clip(*USUAL_EXPONENTS)), []
-        for stack in head.stacks:
-            network = replace(stack.network, weights=stack.network.weights.copy(), mask=stack.network.mask.copy())
+        for stack in stacks_of(head):
+            plain, rates = stack.network.unwarped()
+            network = replace(plain, weights=plain.weights.copy(), mask=plain.mask.copy())
             network.matrices()[0][:, :-1] *= factors
-            stacks.append(Stack(network, np.empty((0, network.weights.size)), _level_exp(network, stack.peaks)))
+            peaks = _level_exp(network, stack.peaks)
+            network = network.warped(rates * factors)  # warp(n / s, b s) = warp(n, b) / s
+            stacks.append(Stack(network, np.empty((0, network.weights.size)), peaks))
         own = slots[head.outputs.columns]
         inputs, outputs = _stretched(head.inputs, 1.0, factors), _stretched(head.outputs, own, own)
-        heads.append(replace(head, inputs=inputs, stacks=tuple(stacks), outputs=outputs))
+        heads.append(replace(head, inputs=inputs, members=tuple(stacks), outputs=outputs))
     return replace(model, heads=tuple(heads), field=field)
 
 
@@ -71,7 +74,7 @@ def extra_bits(model: Model) -> int:
     exponents = [
         sum_exponent(peak)
         for head in model.heads
-        for stack in head.stacks
+        for stack in stacks_of(head)
         for layer, peak in zip(stack.network.layers[:-1], sum_peaks(stack))
         if isinstance(layer, Dense) and not _bounded(layer)
     ]

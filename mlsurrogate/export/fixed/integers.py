@@ -5,14 +5,15 @@ from functools import reduce
 
 import numpy as np
 
-from ...core import ACTIVATIONS, Pool, Transform
+from ...core import ACTIVATIONS, Dense, Pool, Transform
 from ...core.activations import Exp
 from ...core.arrays import Array
 from ...core.maps import Sign
+from ...graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
 from ...model import Head, Model, Stack
-from ...model.parts import find_cliffs
+from ...model.members.stack import find_cliffs
+from ...model.parts import stacks_of
 from ..floats import constant_outputs
-from ..graph import NAN, Function, Links, Value, apply, argument, clip, constant, dense, gather, rows, where
 from . import exponentials
 from .curves import BEND_BITS, bent, table
 from .formats import Fixed, Scheme, exponent_for, fraction_for, largest, scaled, shifted
@@ -48,9 +49,10 @@ def _sums(h: Fixed, matrix: Array, scheme: Scheme, exponent: int, bits: int) -> 
 def _stack(stack: Stack, h: Fixed, scheme: Scheme) -> Fixed:
     network, peaks, cliffs = stack.network, sum_peaks(stack), find_cliffs(stack.network)
     for i, (layer, matrix) in enumerate(zip(network.layers, network.matrices())):
-        if isinstance(layer, Pool):
+        if not isinstance(layer, Dense):
             first, second = h.value[0::2], h.value[1::2]
-            h = replace(h, value=apply("maximum", first, second) if layer.kind == "max" else shifted(first + second, 1))
+            larger = layer == Pool(layer.inputs, "max")
+            h = replace(h, value=apply("maximum", first, second) if larger else shifted(first + second, 1))
         elif i in cliffs:
             h = exponentials.asinh_of_sums(h.value, matrix, peaks[i], scheme)
         elif layer.activation == "exp":
@@ -105,32 +107,42 @@ class _Affine:
         return scaled(self.value, np.ldexp(self.unit, fraction), np.ldexp(self.shift - offset, fraction), limit)
 
 
-def _normalized(start: Transform, q: Value, ports: Ports, scheme: Scheme) -> _Affine:
-    places = ports.places(start)
+def _normalized(start: Transform, rates: Array, q: Value, ports: Ports, scheme: Scheme) -> Fixed:
+    """A stack's inputs after its warp."""
+    places, reach = ports.places(start), input_reach(start, ports, rates)
     unit = np.ldexp(1 / start.normalizer.scale, -ports.all("fraction")[places])
     n = _Affine(q[places], unit, start.normalizer.transform(ports.all("offset")[places]))
-    if start.bends is None:
-        return n
-    straight = input_reach(replace(start, bends=None), ports)
-    exponent = exponent_for(HEADROOM * max(straight.max(), input_reach(start, ports).max()))
-    fraction = BEND_BITS - 1 - exponent
-    value = bent(n.to(fraction, largest(BEND_BITS)), exponent, start.bends, straight, scheme.activation_bits)
-    return _Affine(value, np.full(len(start), 2.0**-fraction), np.zeros(len(start)))
+    if rates.any():
+        straight = input_reach(start, ports, 0 * rates)
+        exponent = exponent_for(HEADROOM * max(straight.max(), reach.max()))
+        fraction = BEND_BITS - 1 - exponent
+        value = bent(n.to(fraction, largest(BEND_BITS)), exponent, rates, straight, scheme.activation_bits)
+        n = _Affine(value, np.full(len(start), 2.0**-fraction), np.zeros(len(start)))
+    fraction = input_fraction(reach, scheme)
+    return Fixed(n.to(fraction, largest(scheme.activation_bits)), fraction)
 
 
 def _head(name: str, head: Head, q: Value, ports: Ports, scheme: Scheme) -> _Affine:
     if not len(head.inputs):
         fixed = head.outputs.normalizer.inverse(constant_outputs(head))[0]
         return _Affine(rows(np.zeros(len(fixed), dtype=int), q), np.zeros(len(fixed)), fixed)
-    fraction, members = input_fraction(input_reach(head.inputs, ports), scheme), []
-    n = _normalized(head.inputs, q, ports, scheme).to(fraction, largest(scheme.activation_bits)).named(f"{name}_inputs")
-    for k, stack in enumerate(head.stacks):
-        h = argument("x", n.width, n.peak)
-        out = _stack(stack, Fixed(h, fraction), scheme)
-        members.append(Fixed(Function(f"{name}_stack{k}", h, {"y": out.value}, str(stack.network))(n), out.fraction))
+    members, warped = [], {}
+    for k, stack in enumerate(stacks_of(head)):
+        network, rates = stack.network.unwarped()
+        if rates.tobytes() not in warped:
+            warped[rates.tobytes()] = _normalized(head.inputs, rates, q, ports, scheme)
+        n = warped[rates.tobytes()]
+        h = argument("x", n.value.width, n.value.peak)
+        out = _stack(replace(stack, network=network), Fixed(h, n.fraction), scheme)
+        function = Function(f"{name}_stack{k}", h, {"y": out.value}, str(network))
+        members.append(Fixed(function(n.value.named(f"{name}_inputs")), out.fraction))
     common = min(member.fraction for member in members)
-    total = reduce(Value.__add__, (shifted(member.value, member.fraction - common) for member in members))
-    return _Affine.of(Fixed(total, common), head.outputs, len(members))
+    values = [shifted(member.value, member.fraction - common) for member in members]
+    shares = np.rint(head.weights * 2**scheme.activation_bits).astype(int).tolist()
+    if len(set(shares)) == 1:
+        return _Affine.of(Fixed(reduce(Value.__add__, values), common), head.outputs, len(members))
+    parts = [shifted(value * share, scheme.activation_bits) for value, share in zip(values, shares)]
+    return _Affine.of(Fixed(reduce(Value.__add__, parts), common), head.outputs)
 
 
 def _to_ports(t: _Affine, ending: Transform, ports: Ports) -> tuple[Array, Value]:

@@ -10,10 +10,10 @@ from ...core import OutOfSampleWarning
 from ...core.arrays import Array
 from ...core.choices import check_choice, warn
 from ...estimators import Classifier, Regressor
+from ...graph import NAN, Function
 from ...model import Flags, Model
 from ...storage import folder, surrogates
 from ..fidelity import Errors
-from ..graph import NAN, Function
 from . import integers
 from .formats import Scheme
 from .ports import MOST, Ports

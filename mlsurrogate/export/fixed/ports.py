@@ -10,9 +10,9 @@ import numpy as np
 from ...core import Map, Ranges, Transform
 from ...core.arrays import Array
 from ...core.maps import AbsLog, Direct, Sign
+from ...graph import NAN, Function, Value, apply, argument, clip, constant, function, where
 from ...model import Model
 from ..floats import GIVE_NAN, by_map, clipped, multiplied, outside
-from ..graph import NAN, Function, Value, apply, argument, clip, constant, function, where
 from .formats import fraction_for, largest
 
 MOST = largest(32)

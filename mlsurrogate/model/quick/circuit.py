@@ -13,10 +13,11 @@ from itertools import product
 
 import numpy as np
 
-from ...core import Dense, Map, Network, Ranges, Transform, softmax
+from ...core import Dense, Map, Network, Ranges, Transform, softmax, warp
 from ...core.arrays import Array
 from ...core.maps import Direct
-from ..parts import Head
+from ..members import Stack
+from ..parts import Head, stacks_of
 from ..structure import Structure
 
 # Larger models spend their time on arithmetic and not on calls, so they gain nothing here.
@@ -60,10 +61,10 @@ class Circuit:
         self.furthest = np.full(len(features), np.inf)  # that each feature may go
         for head, keys in zip(model.heads, read):
             own = [position[key] for key in keys]
-            np.minimum.at(self.furthest, own, _furthest(head.inputs))
-            split = [_split(stack.network, head.inputs) for stack in head.stacks]
+            np.minimum.at(self.furthest, own, _furthest(head))
+            split = [_split(stack.network, head.inputs) for stack in stacks_of(head)]
             self.members += [Member(own, layers) for layers, _ in split]
-            readouts.append([readout for _, readout in split])
+            readouts.append([readout * weight for (_, readout), weight in zip(split, head.weights)])
         self.mix, self.maps, self.signed = _wired(model, _tail_matrix(model, readouts))
         self.output_maps = _by_kind(self.maps)
         self.linear = not (self.output_maps or self.classifies)  # whether the mix gives the outputs themselves
@@ -72,7 +73,9 @@ class Circuit:
     @staticmethod
     def suits(model: Structure) -> bool:
         """Whether the model is small and dense throughout, and no exponential outgrows the next kernel."""
-        networks = [stack.network for head in model.heads for stack in head.stacks]
+        if not all(isinstance(member, Stack) for head in model.heads for member in head.members):
+            return False
+        networks = [stack.network.unwarped()[0] for head in model.heads for stack in stacks_of(head)]
         last = [network.layers[-1] for network in networks]
         return (
             all(isinstance(layer, Dense) for network in networks for layer in network.layers)
@@ -110,8 +113,10 @@ def _harmless(low: Array, high: Array, heads: Sequence[Head]) -> Array:
     """A map's domain is an interval, or has a hole at zero, so three values of each input tell."""
     trials = np.array([low, high, np.clip(0.0, low, high)])
     harmless = np.isfinite(trials).all(axis=0)
-    for transform in (head.inputs for head in heads):
-        fine = np.abs(transform.forward(trials)) <= FURTHEST
+    for head in heads:
+        transform, n = head.inputs, head.inputs.forward(trials)
+        rates = [m.network.unwarped()[1] for m in head.members if isinstance(m, Stack)]
+        fine = np.max(np.abs([n, *(warp(n, own) for own in rates)]), axis=0) <= FURTHEST
         for m, entries in transform.by_map.items():
             fine[:, entries] &= m.accepts(trials[:, transform.columns[entries]])
         harmless[transform.columns[~fine.all(axis=0)]] = False
@@ -142,25 +147,25 @@ def _widens(last: object) -> bool:
     return isinstance(last, Dense) and last.activation == "linear" and last.units > last.inputs
 
 
-def _bends(inputs: Transform) -> Array:
-    bends = np.zeros(len(inputs)) if inputs.bends is None else inputs.bends
-    return np.where(np.abs(bends) < NO_BEND, NO_BEND, bends)
+def _bends(rates: Array) -> Array:
+    return np.where(np.abs(rates) < NO_BEND, NO_BEND, rates)
 
 
-def _furthest(inputs: Transform) -> Array:
+def _furthest(head: Head) -> Array:
     """How far each feature may go either way before its normalized and bent value passes FURTHEST."""
-    bends = np.abs(_bends(inputs))
-    return np.log1p(FURTHEST * bends) / bends * np.abs(inputs.normalizer.scale)
+    bends = np.max([np.abs(_bends(stack.network.unwarped()[1])) for stack in stacks_of(head)], axis=0)
+    return np.log1p(FURTHEST * bends) / bends * np.abs(head.inputs.normalizer.scale)
 
 
 def _split(network: Network, inputs: Transform) -> tuple[list[tuple[str, Array]], Array]:
     """Cut a network where it is narrowest near its end: into the layers up to its taps, and the matrix after them."""
+    network, bends = network.unwarped()
     names = [layer.activation for layer in network.layers if isinstance(layer, Dense)]
     (first, *others), scale = network.matrices(), inputs.normalizer.scale
-    if inputs.bends is None or not (live := first[:, :-1].any(axis=0)).any():
+    if not bends.any() or not (live := first[:, :-1].any(axis=0)).any():
         layers = list(zip(names, [first / np.append(scale, 1.0), *others]))
     else:
-        bends = _bends(inputs)
+        bends = _bends(bends)
         rates, first = passing(len(inputs))[live] * (bends / scale)[live, None], first / np.append(bends, 1.0)
         layers = list(zip(["expm1", *names], [rates, first[:, np.append(live, True)], *others]))
     readout = layers.pop()[1] if _widens(network.layers[-1]) else passing(network.outputs)
@@ -181,8 +186,8 @@ def _tail_matrix(model: Structure, readouts: list[list[Array]]) -> Array:
     for head in readouts:
         rows = matrix[entry : (entry := entry + len(head[0]))]
         for readout in head:
-            rows[:, tap : (tap := tap + readout.shape[1] - 1)] = readout[:, :-1] / len(head)
-            rows[:, -1] += readout[:, -1] / len(head)
+            rows[:, tap : (tap := tap + readout.shape[1] - 1)] = readout[:, :-1]
+            rows[:, -1] += readout[:, -1]
     return _denormalized(matrix, model.tail.normalizer.shift, model.tail.normalizer.scale)
 
 

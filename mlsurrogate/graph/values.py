@@ -9,8 +9,8 @@ built, and so the emulation, in int64, equals the C.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,11 @@ FEW_READ = 2 / 3  # a layer that reads no more than this share of its inputs pic
 REDUCTIONS = ("max", "sum", "any", "all")
 TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "isfinite", "isnan", "any", "all"}
 NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "left_shift": 0, "right_shift": 0}
+
+
+@lru_cache(maxsize=256)
+def _ones(width: int) -> Array:
+    return np.broadcast_to(1.0, width)
 
 
 class Value(np.lib.mixins.NDArrayOperatorsMixin):
@@ -42,8 +47,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, op: str, args: Sequence["Value"], width: int, kind: str, data: Any = None, peak: Any = None):
         self.op, self.args, self.width, self.kind, self.data, self.name = op, tuple(args), width, kind, data, ""
-        self.peak = np.broadcast_to(np.asarray(peak if kind == "i" else 1.0, dtype=float), width)
-        if self.peak.max(initial=0) > 2.0**63 * (1 - 1e-9):
+        self.peak = np.broadcast_to(np.asarray(peak, dtype=float), width) if kind == "i" else _ones(width)
+        if kind == "i" and self.peak.max(initial=0) > 2.0**63 * (1 - 1e-9):
             raise OverflowError(f"{op} could overflow 64 bits")
 
     def named(self, name: str) -> "Value":
@@ -90,6 +95,7 @@ class Function:
     input: Value
     results: dict[str, Value]
     about: str = ""
+    slope: "Function | None" = None  # of a function of one number, if it states its own
 
     @property
     def result(self) -> Value:
@@ -101,15 +107,7 @@ class Function:
     @cached_property
     def nodes(self) -> list[Value]:
         """The nodes that the results need, each after its arguments."""
-        done: dict[Value, None] = {}
-        waiting = list(self.results.values())[::-1]
-        while waiting:
-            missing = [arg for arg in waiting[-1].args if arg not in done]
-            if missing:
-                waiting += missing[::-1]
-            else:
-                done[waiting.pop()] = None
-        return list(done)
+        return ordered(self.results.values())
 
     def shared(self) -> set[Value]:
         """The nodes that are read more than once."""
@@ -136,6 +134,19 @@ class Function:
         return [known[node] for node in self.results.values()]
 
 
+def ordered(results: Iterable[Value]) -> list[Value]:
+    """The nodes that these values need, each after its arguments."""
+    done: dict[Value, None] = {}
+    waiting = list(results)[::-1]
+    while waiting:
+        missing = [arg for arg in waiting[-1].args if arg not in done]
+        if missing:
+            waiting += missing[::-1]
+        else:
+            done[waiting.pop()] = None
+    return list(done)
+
+
 def _run(node: Value, args: list[Array], real: type) -> Array:
     match node.op:
         case "constant":
@@ -159,6 +170,9 @@ def _run(node: Value, args: list[Array], real: type) -> Array:
     return getattr(np, node.op)(*args, **({"axis": 1, "keepdims": True} if node.op in REDUCTIONS else {}))
 
 
+Formula = Callable[[Value], Value]
+
+
 def argument(name: str, width: int, peak: Any = None) -> Value:
     """The input of a function: floats, or integers of a size up to `peak`."""
     return Value("input", [], width, "f" if peak is None else "i", peak=peak).named(name)
@@ -170,17 +184,34 @@ def function(name: str, given: Value, body: Callable[[Value], Value], about: str
     return Function(name, x, {"y": body(x)}, about)
 
 
+def elementwise(name: str, formula: Formula, slope: Formula | None = None, about: str = "") -> Formula:
+    """A function of one number, for each entry of a value. Make it once, and name it as C would.
+
+    slope: its derivative, where differentiating `formula` step by step would be slow or give 0 times infinity.
+    """
+    z = argument("z", 1)
+    stated = None if slope is None else function(f"{name}_slope", z, slope)
+    return partial(replace(function(name, z, formula, about), slope=stated), op="each")
+
+
 def constant(values: Any, name: str = "", kind: str = "") -> Value:
     """Numbers that all rows share. If they are all equal, one stands for the rest."""
     data = np.ravel(values)
     kind = kind or data.dtype.kind
-    data = (data[:1] if (data == data[0]).all() else data).astype({"f": float, "i": np.int64, "b": bool}[kind])
+    data = (data[:1] if (data == data[:1]).all() else data).astype({"f": float, "i": np.int64, "b": bool}[kind])
     peak = np.where(data == NAN, -NAN - 1, np.abs(data)) if kind == "i" else None
     return Value("constant", [], len(data), kind, data, peak).named(name)
 
 
 def apply(op: str, *given: Any) -> Any:
     """The node for a numpy function, or something simpler that equals it."""
+    result = _simplest(op, given)
+    width = max(arg.width if isinstance(arg, Value) else np.size(arg) for arg in given)
+    narrowed = result.width < width and result.op != "constant"  # an array of equal numbers counts as one
+    return result[np.zeros(width, dtype=int)] if narrowed else result
+
+
+def _simplest(op: str, given: Sequence[Any]) -> Value:
     floats = any(arg.kind == "f" for arg in given if isinstance(arg, Value))
     args = [_as_value(arg, floats) for arg in given]
     if floats and op in NEUTRAL:  # numpy counts a truth value as 0 or 1
@@ -247,15 +278,17 @@ def gather(parts: Sequence[tuple[Array, Value]]) -> Value:
     return join(value for _, value in filled)[np.argsort(np.concatenate([places for places, _ in filled]))]
 
 
-def dense(h: Value, links: Links, biases: Array) -> Value:
+def dense(h: Value, weights: Links | Array, biases: Array | float = 0.0) -> Value:
     """h @ weights.T + biases. The peak of an integer sum bounds every partial sum too."""
+    links = weights if isinstance(weights, Links) else Links(np.asarray(weights, dtype=float))
+    biases = np.broadcast_to(biases, len(links.weights))
     read = np.flatnonzero(links.weights.any(axis=0))
     if not len(read):
         return rows(biases, h)
     if len(read) <= FEW_READ * h.width:
         shifts = np.broadcast_to(links.shifts, links.weights.shape)
         h, links = h[read], Links(links.weights[:, read], links.bits, shifts[:, read])
-    peak = np.abs(links.matrix.astype(float)) @ h.peak + np.abs(biases)
+    peak = np.abs(links.matrix.astype(float)) @ h.peak + np.abs(biases) if h.kind == "i" else None
     return Value("dense", [h, constant(biases, "biases")], len(biases), h.kind, links, peak)
 
 

@@ -1,0 +1,9 @@
+"""The kinds of member. A new one is a file here and an entry of MEMBERS."""
+
+from .base import Member, Stored
+from .combinations import Mixture, Sum
+from .stack import Stack
+
+MEMBERS: dict[str, type[Member]] = {member.kind: member for member in (Stack, Sum, Mixture)}
+
+__all__ = ["MEMBERS", "Member", "Mixture", "Stack", "Stored", "Sum"]
