@@ -1,8 +1,10 @@
-"""A stand-in for CuPy 14 that computes with numpy, and refuses whatever CuPy refuses or silently gets wrong.
+"""A stand-in for CuPy that computes with numpy, and refuses whatever CuPy 13 or 14 refuses or silently gets wrong.
 
-It has only functions, methods and keywords that CuPy has. Before you add one, look it up in CuPy's reference.
+It has only functions, methods and keywords that both have. Before you add one, read CuPy's source: its docstrings
+are often numpy's, and promise more than the code does.
 """
 
+import contextlib
 import operator
 from collections import Counter
 from types import SimpleNamespace
@@ -10,8 +12,9 @@ from types import SimpleNamespace
 import numpy as np
 
 CARDS = 2
-products = Counter()  # matrix products on each card
+products = Counter()  # the entries of the matrix products on each card
 _current = [0]
+_on_failure = ["ignore"]  # of a factorization
 
 
 class Device:
@@ -27,6 +30,18 @@ class Device:
 
 
 cuda = SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDeviceCount=lambda: CARDS))
+
+
+@contextlib.contextmanager
+def _errstate(*, linalg):
+    _on_failure.append(linalg)
+    try:
+        yield
+    finally:
+        _on_failure.pop()
+
+
+cupyx = SimpleNamespace(errstate=_errstate)
 
 
 class ndarray:
@@ -46,8 +61,11 @@ class ndarray:
         return ndarray(_inside(self)[_index(index)])
 
     def __setitem__(self, index, value):
+        target, source = _inside(self)[_index(index)], _operand(value)
+        if np.shares_memory(target, source) and target.__array_interface__ != source.__array_interface__:
+            raise ValueError("CuPy may copy between overlapping slices without a buffer")
         with np.errstate(all="ignore"):
-            _inside(self)[_index(index)] = _operand(value)
+            self._values[_index(index)] = source
 
     def __len__(self):
         return len(self._values)
@@ -104,6 +122,8 @@ class ndarray:
         return _run(np.clip, self, *(None if end is None else _operand(end) for end in (min, max)))
 
     def fill(self, value):
+        if np.ndim(_operand(value)):
+            raise ValueError("an array with axes cannot be used for fill")
         _inside(self).fill(float(value))
 
 
@@ -134,7 +154,11 @@ def _ufunc(name):
     function = getattr(np, name)
 
     def call(*operands, out=None):
-        inputs, (out,) = operands[: function.nin], operands[function.nin :] or (out,)
+        inputs = operands[: function.nin]
+        if len(operands) > function.nin:
+            if out is not None:
+                raise ValueError("out is given twice")
+            (out,) = operands[function.nin :]
         with np.errstate(all="ignore"):
             result = function(*map(_operand, inputs), out=None if out is None else _inside(out))
         return ndarray(result) if out is None else out
@@ -165,7 +189,10 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
 
 
 def array(obj, dtype=None):
-    return ndarray(np.array(_inside(obj) if isinstance(obj, ndarray) else obj, dtype))
+    values = np.array(_inside(obj) if isinstance(obj, ndarray) else obj, dtype)
+    if values.dtype.kind not in "biufc":
+        raise ValueError(f"Unsupported dtype {values.dtype}")
+    return ndarray(values)
 
 
 def asarray(a, dtype=None):
@@ -228,28 +255,37 @@ def take(a, indices, axis=None, out=None):
     return result if out is None else out
 
 
+def where(condition, x, y):
+    return _run(np.where, condition, _operand(x), _operand(y))
+
+
 def fill_diagonal(a, val):
     np.fill_diagonal(_inside(a), _operand(val))
 
 
 def dot(a, b, out=None):
     """Like CuPy's, numpy's `out` must be C-contiguous and of the exact dtype."""
-    products[_current[-1]] += 1
-    result = _run(np.dot, a, _inside(b), None if out is None else _inside(out))
-    return result if out is None else out
+    return _product(np.dot, a, b, out)
 
 
-def matmul(x1, x2, out=None):
-    products[_current[-1]] += 1
-    result = _run(np.matmul, x1, _inside(x2), None if out is None else _inside(out))
+def matmul(x1, x2, /, *, out=None):
+    """Unlike a ufunc's, `out` is a keyword only. As a third argument, CuPy 14 refuses it and 13 never writes to it."""
+    return _product(np.matmul, x1, x2, out)
+
+
+def _product(function, a, b, out):
+    result = _run(function, a, _inside(b), None if out is None else _inside(out))
+    products[_current[-1]] += result.size
     return result if out is None else out
 
 
 def _cholesky(a):
-    """Never raise. As LAPACK does, stop at the first bad pivot, and leave it and the rest of the matrix as they are."""
+    """As LAPACK does, stop at the first bad pivot, and leave it and the rest of the matrix as they are."""
     try:
         return np.linalg.cholesky(a)
     except np.linalg.LinAlgError:
+        if _on_failure[-1] == "raise":
+            raise
         lower = np.tril(a)
     for j in range(len(a)):
         lower[j, j] -= lower[j, :j] @ lower[j, :j]
@@ -260,16 +296,18 @@ def _cholesky(a):
     return lower
 
 
-def _silently(function, a, *others):
+def _solved(function, a, *others):
     try:
         return _run(function, a, *map(_inside, others))
     except np.linalg.LinAlgError:
+        if _on_failure[-1] == "raise":
+            raise
         return empty((a, *others)[-1].shape, a.dtype)
 
 
 linalg = SimpleNamespace(
     cholesky=lambda a: _run(_cholesky, a),
-    inv=lambda a: _silently(np.linalg.inv, a),
-    solve=lambda a, b: _silently(np.linalg.solve, a, b),
+    inv=lambda a: _solved(np.linalg.inv, a),
+    solve=lambda a, b: _solved(np.linalg.solve, a, b),
     eigh=lambda a: tuple(map(ndarray, np.linalg.eigh(_inside(a)))),
 )

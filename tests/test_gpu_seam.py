@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, CrossEntropy, Logistic, Network, SquaredError
+from mlsurrogate.core.devices import device
 from mlsurrogate.training import TRAINERS, Samples
 from mlsurrogate.training.cholesky import Cholesky
 
@@ -26,8 +27,15 @@ TARGETS = {
 @pytest.fixture
 def cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
+    monkeypatch.setitem(sys.modules, "cupyx", strict_cupy.cupyx)
     strict_cupy.products.clear()
     return strict_cupy
+
+
+def assert_trained_on(cupy, card):
+    """On no other card, and with far more work than the products that check the libraries."""
+    assert set(cupy.products) == {card}
+    assert cupy.products[card] > 2000
 
 
 @pytest.mark.parametrize(
@@ -41,7 +49,14 @@ def cupy(monkeypatch):
         lambda cp, a: cp.add(a, [1, 2]),
         lambda cp, a: cp.exp(a, np.ones((2, 2))),
         lambda cp, a: cp.exp(a, where=True),
+        lambda cp, a: cp.exp(a, a, out=a),
         lambda cp, a: cp.errstate,
+        lambda cp, a: cp.matmul(a, a, cp.empty((2, 2))),
+        lambda cp, a: cp.matmul(x1=a, x2=a),
+        lambda cp, a: cp.where(np.eye(2) > 0, a, a),
+        lambda cp, a: cp.asarray(["a"]),
+        lambda cp, a: a.fill(a[0, :1]),
+        lambda cp, a: a.ravel().__setitem__(slice(1, 4), a.ravel()[:3]),
         lambda cp, a: cp.dot(a, a, cp.empty((2, 2)).T),
         lambda cp, a: cp.dot(a, a, cp.empty((2, 2), np.float32)),
         lambda cp, a: a.__setitem__(..., np.ones((2, 2))),
@@ -58,6 +73,11 @@ def test_an_indefinite_matrix_is_noticed_although_cupy_does_not_raise(cupy):
     assert cupy.linalg.cholesky(matrix).shape == (3, 3)
     with pytest.raises(np.linalg.LinAlgError):
         Cholesky(matrix)
+
+
+def test_within_a_build_cupy_is_asked_whether_a_factorization_failed(cupy):
+    with device(0) as xp, pytest.raises(np.linalg.LinAlgError):
+        xp.linalg.cholesky(-xp.eye(2))
 
 
 def test_a_solve_of_several_blocks_matches_numpy(cupy):
@@ -96,7 +116,8 @@ def test_each_activation_gives_what_it_gives_on_the_host(cupy, activation, train
 
 def test_a_whole_regression_runs_on_the_chosen_card_and_returns_numpy(cupy, monkeypatch):
     model = ms.Regressor(effort="fast", use_gpu=True, gpu_id=1).fit(X, Y)
-    assert set(cupy.products) == {1} and cupy.cuda.Device().id == 0
+    assert_trained_on(cupy, 1)
+    assert cupy.cuda.Device().id == 0
     saved = pickle.dumps(model)  # the stand-in's arrays refuse this
     monkeypatch.setitem(sys.modules, "cupy", None)
     model, new = pickle.loads(saved), 0.9 * X[::-1, ::-1]
@@ -108,20 +129,21 @@ def test_a_whole_regression_runs_on_the_chosen_card_and_returns_numpy(cupy, monk
 def test_a_whole_classification_runs_on_the_card(cupy, monkeypatch):
     monkeypatch.setattr("mlsurrogate.search.work.GPU_SPEED", 1)  # the stand-in is no quicker than the host
     model = ms.Classifier(effort="fast", valid_percentage=20, use_gpu=True).fit(X, LABELS)
-    assert cupy.products[0] and pickle.loads(pickle.dumps(model)).score(X, LABELS) > 0.9
+    assert_trained_on(cupy, 0)
+    assert pickle.loads(pickle.dumps(model)).score(X, LABELS) > 0.9
 
 
 @pytest.mark.parametrize("trainer", [ms.LevenbergMarquardt(8), ms.Momentum(iterations=40)], ids=["second", "first"])
 def test_a_designed_network_is_the_hosts(cupy, trainer):
     host = ms.Regressor(paths=[[0], [1, 2]], layers=[(4, 4), "pa", 4, 1], trainer=trainer).fit(X, Y)
     card = ms.Regressor(**host.get_params()).fit(X, Y, use_gpu=True, gpu_id=1)
-    assert set(cupy.products) == {1}
+    assert_trained_on(cupy, 1)
     assert_allclose(card.predict(0.5 * X), host.predict(0.5 * X), atol=1e-4)
 
 
 def test_a_sweep_passes_the_card_on_to_its_runs(cupy):
     ms.sweep(X, Y, [[4, 1]], 1, trainer=ms.Adam(iterations=5), use_gpu=True, gpu_id=1)
-    assert set(cupy.products) == {1}
+    assert_trained_on(cupy, 1)
 
 
 def test_the_card_is_left_alone_unless_asked_for(cupy):
@@ -144,6 +166,18 @@ def test_without_a_card_the_error_quotes_the_driver(cupy, monkeypatch):
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", no_card)
     with pytest.raises(RuntimeError, match=r"CUDA card.*cudaErrorNoDevice"):
         ms.Regressor(use_gpu=True).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "library, caller", [("libnvrtc", "eye"), ("libcublas", "matmul"), ("libcusolver", "_cholesky")]
+)
+def test_a_missing_library_is_named_before_the_build(cupy, monkeypatch, library, caller):
+    def missing(*arguments):
+        raise ImportError(f"{library}.so: cannot open shared object file")
+
+    monkeypatch.setattr(cupy, caller, missing)
+    with pytest.raises(RuntimeError, match=rf"cannot compute on it: {library}.*cupy-cuda12x\[ctk\]"):
+        ms.Regressor(layers=[4, 1], trainer=ms.Adam(iterations=5), use_gpu=True).fit(X, Y)
 
 
 def test_a_card_that_is_not_there_is_named(cupy):

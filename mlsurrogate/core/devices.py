@@ -16,6 +16,7 @@ def device(gpu_id: int | None) -> Iterator[Any]:
         return
     try:
         cupy = importlib.import_module("cupy")
+        cupyx = importlib.import_module("cupyx")
         count = cupy.cuda.runtime.getDeviceCount()
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
@@ -23,5 +24,19 @@ def device(gpu_id: int | None) -> Iterator[Any]:
         ) from error
     if gpu_id >= count:
         raise RuntimeError(f"gpu_id is {gpu_id}, but CuPy finds {count} card(s), numbered from 0")
-    with cupy.cuda.Device(gpu_id):
+    # By default, CuPy does not ask whether a factorization has failed.
+    with cupy.cuda.Device(gpu_id), cupyx.errstate(linalg="raise"):
+        _check_libraries(cupy)
         yield cupy
+
+
+def _check_libraries(cupy: Any) -> None:
+    """CuPy loads CUDA's compiler, BLAS and solver at their first use, which must not be deep inside a build."""
+    try:
+        matrix = cupy.eye(2)
+        cupy.asnumpy(cupy.linalg.cholesky(matrix @ matrix))
+    except Exception as error:  # the kinds share no other base
+        raise RuntimeError(
+            f"CuPy finds the card, but cannot compute on it: {error}. "
+            'If CUDA\'s libraries are missing, pip install "cupy-cuda12x[ctk]"; or leave use_gpu out to use the CPU'
+        ) from error
