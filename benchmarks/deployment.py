@@ -135,7 +135,7 @@ def fixed(models, data, work):
             start = time.process_time()
             fitted = ms.quantize(model, bits, granularity, data["x_train"], data["y_train"])
             seconds, sizes = time.process_time() - start, fitted.report_.sizes
-            without = [ms.quantize(model, bits, granularity, correct=correct) for correct in (False, None)]
+            without = [ms.quantize(model, bits, granularity, correct=correct) for correct in (False, True)]
             plain, usual, better = (error(q.predict(x), y) for q in (*without, fitted))
             errors = [f"{plain:.1e}", f"{usual:.2e}", f"{better:.2e}", f"{plain / better:.0f}x"]
             costs = [f"{sizes['weights']} + {sizes['formats']}", str(fitted.report_.bytes), f"{seconds:.1f}"]

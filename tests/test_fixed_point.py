@@ -17,7 +17,7 @@ import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, Network
 from mlsurrogate.export import to_c, to_onnx
 from mlsurrogate.export.fixed import correction, exponentials
-from mlsurrogate.export.fixed.curves import bent, table
+from mlsurrogate.export.fixed.curves import table, warped
 from mlsurrogate.export.fixed.formats import Scheme
 from mlsurrogate.graph import Function, argument
 from mlsurrogate.training.base import Samples
@@ -75,7 +75,7 @@ def assert_c_equals_emulation(quantized, x, folder):
 def test_integer_c_equals_the_emulation_bit_for_bit(name, policies, bits, granularity, tmp_path):
     model, x = made(name)
     assert_c_equals_emulation(
-        ms.quantize(under(model, policies), bits, granularity), np.vstack([x, strays(x)]), tmp_path
+        ms.quantize(under(model, policies), bits, granularity, correct=False), np.vstack([x, strays(x)]), tmp_path
     )
 
 
@@ -84,7 +84,7 @@ def test_integer_c_equals_the_emulation_bit_for_bit(name, policies, bits, granul
 def test_wide_integers_follow_the_float_model_with_its_policies_and_flags(name, policies):
     model, x = made(name)
     model, x = under(model, policies), np.vstack([inner(x), strays(x)])
-    quantized = ms.quantize(model, 24)
+    quantized = ms.quantize(model, 24, correct=False)
     y = truth(model, x)[0]
     spread = np.nanmax(np.abs(y), axis=0) + 1e-300
     assert_allclose(quantized.values(x) / spread, y / spread, atol=2e-4)
@@ -102,7 +102,10 @@ def test_an_output_that_levels_off_at_the_end_of_its_range_is_inside():
 
 def test_the_float_helpers_give_what_predict_does(tmp_path):
     model, x = made("everything")
-    quantized, x = ms.quantize(under(model, ["clip", "ignore", "nan"]), 8), np.vstack([inner(x), strays(x)])
+    quantized, x = (
+        ms.quantize(under(model, ["clip", "ignore", "nan"]), 8, correct=False),
+        np.vstack([inner(x), strays(x)]),
+    )
     got, status = run_c(to_c(quantized, tmp_path / "pump"), "pump_predict_physical", x, len(model.model_.outputs))
     assert_allclose(got, quantized.predict(x), rtol=1e-13)
     assert_array_equal(status > 0, quantized.out_of_sample(x).rows)
@@ -146,12 +149,12 @@ def test_a_table_is_right_to_a_few_last_bits(name, bits, exponent):
 
 
 @pytest.mark.parametrize("bits", [8, 16, 24])
-@pytest.mark.parametrize("bends", [[0, 1e-12], [0.01, -0.3], [0.6, -2]])
-def test_a_bend_is_right_to_its_last_bit_and_rises_until_it_saturates(bits, bends):
+@pytest.mark.parametrize("rates", [[0, 1e-12], [0.01, -0.3], [0.6, -2]])
+def test_a_warp_is_right_to_its_last_bit_and_rises_until_it_saturates(bits, rates):
     n, given = np.linspace(-15.99, 15.99, 3001)[:, None] * np.ones(2), argument("n", 2, 2**30)
-    graph = Function("bent", given, {"y": bent(given, 4, np.array(bends), np.array([3.5, 1.5]), bits)})
+    graph = Function("warped", given, {"y": warped(given, 4, np.array(rates), np.array([3.5, 1.5]), bits)})
     got, inside = graph.run(np.rint(n * 2**26))[0] / 2**26, np.abs(n) < [3.5, 1.5]
-    wanted = np.column_stack([np.expm1(b * n[:, 0]) / b if b else n[:, 0] for b in bends])
+    wanted = np.column_stack([np.expm1(b * n[:, 0]) / b if b else n[:, 0] for b in rates])
     assert np.abs(got - wanted)[inside].max() < 32 / 2 ** (bits - 1)
     assert np.diff(got, axis=0).min() > -1e-6
 
@@ -186,7 +189,7 @@ def test_the_correction_leaves_the_weights_of_exponentials_unrounded():
 
 def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():
     model = plain(UNIT, network=(net := Network.random(2, [24, 24, 1])).with_weights(net.weights**3))
-    by_format = [ms.quantize(model, 8, granularity) for granularity in ("layer", "neuron", "weight")]
+    by_format = [ms.quantize(model, 8, granularity, correct=False) for granularity in ("layer", "neuron", "weight")]
     for series in (by_format, [ms.quantize(model, bits, activation_bits=20, correct=False) for bits in (4, 7, 12, 16)]):
         assert (np.diff([lost(quantized, model) for quantized in series]) < 0).all()
         assert (np.diff([q.report_.sizes["weights"] + q.report_.sizes["formats"] for q in series]) > 0).all()
@@ -198,7 +201,9 @@ def test_finer_formats_and_more_bits_cost_bytes_and_gain_accuracy():
 
 def test_the_bytes_are_those_of_the_compiled_arrays_and_pruned_links_take_none(tmp_path):
     network = Network.random(2, [40, 40, 1])
-    whole, sparse = (ms.quantize(plain(UNIT, network=n), 6, "weight") for n in (network, pruned(network, 0.8)))
+    whole, sparse = (
+        ms.quantize(plain(UNIT, network=n), 6, "weight", correct=False) for n in (network, pruned(network, 0.8))
+    )
     assert sparse.report_.sizes["weights"] < 0.25 * whole.report_.sizes["weights"]
     assert_c_equals_emulation(sparse, UNIT, tmp_path)
     compile_c(tmp_path, "-c", "pump.c")
@@ -210,7 +215,7 @@ def test_the_bytes_are_those_of_the_compiled_arrays_and_pruned_links_take_none(t
 def test_training_rows_beat_rounding_on_fresh_rows(activation, layers):
     model = fitted(activation, layers)
     quantized = ms.quantize(model, 8, x=UNIT, y=response(UNIT))
-    assert lost(quantized, model) < lost(ms.quantize(model, 8), model) / 5
+    assert lost(quantized, model) < lost(ms.quantize(model, 8, correct=False), model) / 5
     differences, report = quantized.predict(UNIT) - model.predict(UNIT), quantized.report_
     assert_allclose(
         [report.loss.mean[0], report.loss.worst[0]], [np.abs(differences).mean(), np.abs(differences).max()]
@@ -223,7 +228,7 @@ def test_a_network_too_large_for_its_whole_matrix_is_corrected_by_layer(monkeypa
     monkeypatch.setattr(correction, "WORK", 0)
     model = plain(UNIT, network=(network := pruned(Network.random(2, [30, 30, "pm", 1]), 0.1)))
     quantized = ms.quantize(model, 6, x=UNIT)
-    assert lost(quantized, model) < lost(ms.quantize(model, 6), model) / 2
+    assert lost(quantized, model) < lost(ms.quantize(model, 6, correct=False), model) / 2
     assert not quantized.model_.heads[0].members[0].network.weights[~network.mask].any()
 
 
@@ -262,16 +267,31 @@ def test_tiny_values_and_a_lone_pruned_input(tmp_path):
     assert_c_equals_emulation(quantized, UNIT[:, :1], tmp_path)
 
 
-def test_without_rows_only_fine_weights_are_corrected_unasked():
+@pytest.mark.parametrize("bits, most", [(8, 0.01), (16, 3e-4)])
+def test_without_rows_the_model_labels_its_own(bits, most):
     model = fitted("squareplus", (10, 1))
-    assert lost(ms.quantize(model, 12), model) < lost(ms.quantize(model, 12, correct=False), model) / 3
-    assert [ms.quantize(model, bits).report_.corrected for bits in (8, 24)] == [False, False]
-    assert not ms.quantize(model, x=UNIT, correct=False).report_.corrected
+    quantized = ms.quantize(model, bits)
+    assert quantized.report_.corrected
+    assert lost(quantized, model) < min(most, lost(ms.quantize(model, bits, correct=False), model) / 3)
+    assert quantized.report_.loss.overall == pytest.approx(lost(quantized, model), rel=0.4)
 
 
-def test_a_large_loss_is_never_silent():
-    with pytest.warns(ms.export.PrecisionWarning, match="pass the training inputs as x"):
-        ms.quantize(fitted(), 4)
+def test_only_without_correction_may_a_quarter_of_the_spread_be_lost():
+    model = fitted()
+    with pytest.raises(ValueError, match=r"4-bit activations add an error of .*; use more bits, or correct=False"):
+        ms.quantize(model, 4, activation_bits=4)
+    with pytest.warns(ms.export.PrecisionWarning, match="leave out correct=False"):
+        rounded = ms.quantize(model, 4, activation_bits=4, correct=False)
+    assert rounded.report_.loss.overall > 0.25
+    assert not rounded.report_.corrected
+
+
+def test_a_loose_target_error_does_not_lead_to_a_useless_model():
+    assert ms.quantize(fitted(), target_error=10, correct=False).report_.loss.overall <= 0.25
+
+
+def test_a_tail_that_the_model_does_not_resolve_is_not_counted_as_lost():
+    assert ms.quantize(made("cliff")[0], 24).report_.loss.overall < 1e-5  # one output falls from 60 to 1e-31
 
 
 def test_a_classifier_keeps_its_labels():
@@ -285,7 +305,7 @@ def test_a_classifier_keeps_its_labels():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_or_pickled_model_writes_the_same_c(name, tmp_path):
-    quantized = ms.quantize(made(name)[0], 9, "weight")
+    quantized = ms.quantize(made(name)[0], 9, "weight", correct=False)
     quantized.save(tmp_path / "saved")
     texts = []
     for model in (quantized, ms.load(tmp_path / "saved"), pickle.loads(pickle.dumps(quantized))):
@@ -350,7 +370,7 @@ def test_a_cortex_m0_links_no_floating_point_routine(tmp_path):
         return re.findall(r"__aeabi_(?:c?[fd]\w+|u?[il]2[fd])|__\w+[sd]f[23]", symbols)
 
     for name in MODELS:
-        to_c(ms.quantize(made(name)[0]), tmp_path / "pump")
+        to_c(ms.quantize(made(name)[0], correct=False), tmp_path / "pump")
         assert not routines()
     (tmp_path / "pump.c").write_text("float pump_predict(float x) { return x * 0.3f; }\n")
     assert routines(), "the check would not notice a float"

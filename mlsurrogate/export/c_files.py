@@ -14,7 +14,7 @@ from .fidelity import Errors
 from .files import Export, model_of, write
 from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
-from .float32 import float32_loss
+from .float32 import in_float32
 from .floats import QUICK, describe, with_status
 from .writer import wrapped
 
@@ -110,8 +110,7 @@ def to_c(model: Any, path: PathLike, precision: str | None = None, x: Any = None
         return _write(stem, _integer_files(stem.name, model), model.report_.loss)
     built, real = model_of(model, "to_c"), precision or "double"
     check_choice("precision", real, ("double", "float"))
-    whole = describe(built, QUICK if real == "float" else None)
-    loss = float32_loss(model, whole, x, "double") if real == "float" else None
+    whole, loss = in_float32(model, x, "double", QUICK) if real == "float" else (describe(built), None)
     signature = f"int {stem.name}_predict(const {real} *in, {real} *out)"
     writer, macro = CWriter(stem.name, real), _macro(stem.name)
     writer.add(with_status(whole), signature)

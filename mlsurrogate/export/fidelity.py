@@ -1,21 +1,24 @@
 """What a narrower number format loses, measured against the model in float64."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core import Map, natural_scale
+from ..core import Map, Transform, natural_scale
 from ..core.arrays import Array, rms
 from ..core.maps import AbsLog, Direct, Sign
 from ..core.normalizers import is_constant
 from ..core.text import LISTED, aligned
 from ..graph import Function
 from ..model import Model
+from ..model.teaching import draw_rows
 
 PROBES = 2000
 MEASURED_VALUES = 2_000_000  # rows times columns that a measurement rests on, at most
 NOTICEABLE = 1e-4  # a smaller loss is not worth a warning, however precise the model
+USELESS = 0.25  # of an output's standard deviation: an export that loses more is refused
 
 
 class PrecisionWarning(UserWarning):
@@ -28,12 +31,12 @@ class Errors:
 
     names: tuple[str, ...]
     differences: Array  # (rows, outputs), physical; NaN where the reference has no value
-    error: Array  # RMSE / std, on a log or asinh scale for an output that spans decades
+    error: Array  # RMSE / std, under the model's own map for an output that spans decades
 
     @classmethod
     def between(cls, model: Model, got: Array, reference: Array) -> "Errors":
         with np.errstate(all="ignore"):
-            error = [_relative(a, b, model.classes is None) for a, b in zip(got.T, reference.T)]
+            error = [_relative(*column) for column in zip(got.T, reference.T, _own_maps(model))]
             differences = np.where(np.isnan(got) & ~np.isnan(reference), np.inf, got - reference)
         return cls(model.outputs.names, differences, np.array(error))
 
@@ -59,13 +62,29 @@ class Errors:
         return aligned([["output", "error", "mean", "worst"], *lines])
 
 
-def _relative(got: Array, reference: Array, spread_matters: bool) -> float:
+def _own_maps(model: Model) -> Sequence[Map | None]:
+    """The map under which the model computes each output, or None for a probability."""
+    if model.classes is not None:
+        return [None] * len(model.outputs)
+    ending = Transform.joined([model.tail, *([model.field.outputs] if model.field else [])])
+    maps = {j: m for j, m in zip(ending.columns.tolist(), ending.maps) if not isinstance(m, Sign)}
+    return [maps.get(j, Direct()) for j in range(len(model.outputs))]
+
+
+def _relative(got: Array, reference: Array, own: Map | None) -> float:
     known = np.isfinite(reference)
     if not known.any():
         return 0.0
-    scale = natural_scale(reference[known]) if spread_matters else Direct()
-    t, wrong = scale.forward(reference[known]), scale.forward(got[known]) - scale.forward(reference[known])
-    spread = 1.0 if not spread_matters else abs(t[0]) or 1.0 if is_constant(t) else rms(t - t.mean())
+    got, reference = got[known], reference[known]
+    if own is None:
+        return float(rms(np.nan_to_num(got - reference, nan=1.0)))
+    scale = natural_scale(reference)
+    # A model does not know the digits of a tail that its own map does not resolve, so an export cannot lose them.
+    if not isinstance(scale, Direct) and not isinstance(own, AbsLog):
+        scale = own if np.isfinite(own.forward(reference)).all() else Direct()
+    t = scale.forward(reference)
+    wrong = scale.forward(got) - t
+    spread = (abs(t[0]) or 1.0) if is_constant(t) else rms(t - t.mean())
     # As in a build's report, a value outside the scale's domain is a whole spread off.
     return float(rms(np.where(np.isfinite(wrong), wrong, spread)) / spread)
 
@@ -82,18 +101,8 @@ def thinned(model: Model, count: int) -> Array:
 
 
 def probes(model: Model) -> Array:
-    """Rows spread over the training ranges, evenly under each input's map, without those whose outputs are flagged."""
-    low, high = model.inputs.low, model.inputs.high
-    share = np.random.default_rng(0).random((len(thinned(model, PROBES)), len(low)))
-    x = low + share * (high - low)
-    maps: dict[int, Map] = {j: m for head in model.heads for j, m in zip(head.inputs.columns, head.inputs.maps)}
-    for j, m in maps.items():
-        if not isinstance(m, Sign | AbsLog) and m.accepts(low[j]) and m.accepts(high[j]):
-            x[:, j] = m.inverse(m.forward(low[j]) + share[:, j] * (m.forward(high[j]) - m.forward(low[j])))
-    x = x.clip(low, high)
-    # Where inputs are correlated, the corners of their ranges are far from any data, and tell nothing.
-    usual = ~model.out_of_sample(x).rows
-    return x[usual] if usual.mean() > 0.05 else x
+    """Rows on which to measure when the user gives none. They are others than those that anything is trained on."""
+    return draw_rows(model, len(thinned(model, PROBES)), seed=1)
 
 
 def checked_rows(estimator: Any, x: Any) -> Array:

@@ -1,30 +1,42 @@
-"""Whether a model survives single precision."""
+"""A model in single precision, and what that loses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..core.arrays import Array, blocks
 from ..core.choices import warn
-from ..graph import Function
-from ..model import Model
-from .fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
+from ..graph import Formula, Function, argument
+from ..model import Head, Model
+from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
+from .fidelity import NOTICEABLE, USELESS, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from .floats import describe
 
-USELESS = 0.25  # of an output's standard deviation
+FLOOR = NOTICEABLE / 2  # no head needs to be closer to its float64 form
+BLOCK_ROWS = 256
 
 
-def float32_loss(estimator: Any, function: Function, x: Any, wider: str) -> Errors:
-    """Measure a graph in float32. Refuse it if float32 cannot hold the model, and warn if it spoils the model."""
+def in_float32(
+    estimator: Any, x: Any, wider: str, formulas: Mapping[str, Formula] | None = None
+) -> tuple[Function, Errors]:
+    """The graph to write in float32, and its loss. Refuse if float32 cannot hold the model, and warn if it spoils it.
+
+    wider: the name of the precision to suggest instead.
+    """
     model: Model = estimator.model_
 
     def refuse(cause: str) -> ValueError:
         return ValueError(f"{cause}; use precision={wider!r}, or build the model in other units")
 
-    for cause in _beyond_float32(model, function):
+    for cause in _ranges_beyond_float32(model):
         raise refuse(cause)
-    rows = probes(model) if x is None else checked_rows(estimator, x)
-    rows = rows[thinned(model, len(rows))]
+    given = None if x is None else checked_rows(estimator, x)
+    rows = probes(model) if given is None else given[thinned(model, len(given))]
+    function = describe(_with_students(model, rows, given), formulas)
+    for cause in _constants_beyond_float32(function):
+        raise refuse(cause)
     reference = outputs_of(model, describe(model).only("raw"), rows)
     loss = Errors.between(model, outputs_of(model, function.only("raw"), rows, np.float32), reference)
     worst = int(np.argmax(np.where(np.isinf(loss.worst), np.inf, loss.error)))
@@ -33,10 +45,33 @@ def float32_loss(estimator: Any, function: Function, x: Any, wider: str) -> Erro
         raise refuse(f"{told}, and up to {loss.worst[worst]:.3g} in physical units")
     if (loss.error > np.maximum(model.report.error, NOTICEABLE)).any():
         warn(f"{told}, more than the model's own; use precision={wider!r}", PrecisionWarning)
-    return loss
+    return function, loss
 
 
-def _beyond_float32(model: Model, function: Function) -> Iterator[str]:
+def _with_students(model: Model, rows: Array, given: Array | None) -> Model:
+    """Replace each head that float32 spoils, as it does one whose large weights cancel, if a student comes closer."""
+    lessons = {i: Lesson.of(model, head, rows, FLOOR) for i, head in enumerate(model.heads) if len(head.inputs)}
+    misses = {i: _miss(model.heads[i], lesson) for i, lesson in lessons.items()}
+    spoiled = [i for i, miss in misses.items() if miss > 1]
+    if not spoiled:
+        return model
+    students = taught(model, spoiled, draw_rows(model, TEACHING_ROWS, given), FLOOR).heads
+    heads = list(model.heads)
+    for i in spoiled:
+        if _miss(students[i], lessons[i]) < misses[i]:
+            heads[i] = students[i]
+    return replace(model, heads=tuple(heads))
+
+
+def _miss(head: Head, lesson: Lesson) -> float:
+    """How far a head's members in float32 are from the lesson's labels."""
+    n = argument("n", len(head.inputs))
+    mean = Function("mean", n, {"mean": head.mixture.mean(n)})
+    parts = [mean.run(lesson.n[block], np.float32)[0] for block in blocks(len(lesson.n), BLOCK_ROWS)]
+    return lesson.miss(np.concatenate(parts))
+
+
+def _ranges_beyond_float32(model: Model) -> Iterator[str]:
     smallest, largest = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
     for ranges in (model.inputs, model.outputs):
         for name, low, high in zip(ranges.names, ranges.low, ranges.high):
@@ -44,7 +79,12 @@ def _beyond_float32(model: Model, function: Function) -> Iterator[str]:
             matters = min(sizes) if np.sign(low) == np.sign(high) else max(sizes)
             if max(sizes) > largest or 0 < matters < smallest:
                 yield f"{ranges.side} {name!r} spans [{low:.3g}, {high:.3g}], which float32 cannot hold"
+
+
+def _constants_beyond_float32(function: Function) -> Iterator[str]:
     for node in (node for member in function.family() for node in member.nodes):
-        data = node.data.weights if node.op == "dense" else node.data if node.op == "constant" else np.zeros(1)
-        if (size := np.abs(data[np.isfinite(data)].astype(float)).max(initial=0)) > largest:
-            yield f"the model holds the number {size:.3g}, which float32 cannot"
+        if node.op in ("dense", "constant"):
+            data = node.data.weights if node.op == "dense" else node.data
+            size = np.abs(data[np.isfinite(data)].astype(float)).max(initial=0)
+            if size > float(np.finfo(np.float32).max):
+                yield f"the model holds the number {size:.3g}, which float32 cannot"

@@ -14,7 +14,7 @@ from ..graph import Function, Value, apply, where
 from ..model import Model
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
-from .float32 import float32_loss
+from .float32 import in_float32
 from .floats import describe
 
 OPSET, IR_VERSION = 13, 7  # the oldest pair that has all that is needed
@@ -85,8 +85,7 @@ def to_onnx(model: Any, path: PathLike, precision: str = "float64", x: Any = Non
         import onnx
     except ImportError as error:
         raise ImportError("to_onnx needs the onnx package: pip install onnx") from error
-    whole = describe(built)
-    loss = float32_loss(model, whole, x, "float64") if precision == "float32" else None
+    whole, loss = in_float32(model, x, "float64") if precision == "float32" else (describe(built), None)
     flags = {name: whole.results[name] for name in ("inputs_outside", "outputs_outside")}
     flagged = apply("bitwise_or", *(flag.across("any") for flag in flags.values()))
     graph = _Graph(onnx, PRECISIONS[precision])

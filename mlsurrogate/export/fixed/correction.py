@@ -8,7 +8,7 @@ are retrained in between. Biases keep the width of the sums, so they stay free t
 What is left grows with the steps of the formats, and so with the largest weights. A precise fit often has large ones
 that cancel. So the network is also retrained under a few penalties on their size, and the best outcome is kept.
 
-The ways come in order of cost, and each yields its result, so that the caller can stop at one that is good enough.
+The methods come in order of cost, and each yields its result, so that the caller can stop at one that is good enough.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,6 +24,7 @@ from ...core.arrays import Array
 from ...model import Head, Stack
 from ...model.members.stack import find_cliffs
 from ...model.parts import stacks_of
+from ...model.teaching import rows_between
 from ...training import LevenbergMarquardt
 from ...training.base import Progress, Samples
 from ...training.gauss_newton import Curvature, Linearization
@@ -67,7 +68,10 @@ def rounded(head: Head, scheme: Scheme) -> Head:
 
 
 def corrections(heads: Iterable[Head], x: Array, scheme: Scheme) -> Iterator[tuple[Head, ...]]:
-    """Yield the heads with rounded weights that keep their outputs on the physical rows x, after more and more work."""
+    """Yield the heads with rounded weights that keep their outputs on the physical rows x, after more and more work.
+
+    A small network needs only some of the rows, and takes the first.
+    """
     return _abreast(_heads(head, x, scheme) for head in heads)
 
 
@@ -106,7 +110,8 @@ def _networks(network: Network, n: Array, scheme: Scheme, work: float) -> Iterat
         yield best
         return
     values = max(FEWEST_VALUES, VALUES_PER_WEIGHT * network.n_links)
-    n = _resampled(n, int(np.clip(values / network.outputs, *ROWS)))
+    count = int(np.clip(values / network.outputs, *ROWS))
+    n = np.vstack([n[:count], rows_between(n, max(count - len(n), 0), np.random.default_rng(0))])
     samples = Samples(n, network(n))
 
     @cache
@@ -130,15 +135,6 @@ def _networks(network: Network, n: Array, scheme: Scheme, work: float) -> Iterat
         if loss(latest) >= loss(best):
             return
         yield (best := latest)
-
-
-def _resampled(n: Array, count: int) -> Array:
-    """`count` of the rows. If they are too few to pin the weights down, add rows between and around them."""
-    rng = np.random.default_rng(0)
-    n = n[rng.permutation(len(n))[:count]]
-    start, end = n[rng.integers(len(n), size=(2, count - len(n)))]
-    added = start + rng.uniform(-0.2, 0.4, start.shape) * (end - start)
-    return np.vstack([n, added.clip(n.min(axis=0), n.max(axis=0))])
 
 
 def _in_turn(weights: Array, coarsest: Array, count: int, inverse: Array, scheme: Scheme) -> Array:

@@ -1,4 +1,4 @@
-"""Curves in integers: activations as tables of cubic pieces, and the bends of inputs."""
+"""Curves in integers: activations as tables of cubic pieces, and the warps of inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from .formats import exponent_for, fraction_for, largest, shifted
 MOST_SEGMENT_BITS = 10
 NODES = np.array([0.0, 0.25, 0.75, 1.0])  # Chebyshev's; those at the ends keep a table continuous
 CHECKS = np.linspace(0, 1, 33)
-BEND_BITS = 31  # of the numbers within a bend: the most whose products fit 64 bits
+WARP_BITS = 31  # of the numbers within a warp: the most whose products fit 64 bits
 ZONE_COST = 32  # coefficients that a second zone must save to be worth its code
 
 Curve = Callable[[Array], Array]
@@ -92,18 +92,18 @@ def table(name: str, f: Curve, exponent: int, z_bits: int, bits: int) -> Table:
     return Table(recorded, exponent, fraction)
 
 
-def bent(n: Value, exponent: int, bends: Array, reach: Array, bits: int) -> Value:
-    """expm1(b n) / b, right to about `bits` bits while n stays within `reach`. Both reach 2^exponent in BEND_BITS bits.
+def warped(n: Value, exponent: int, rates: Array, reach: Array, bits: int) -> Value:
+    """expm1(b n) / b, right to about `bits` bits while n stays within `reach`. Both reach 2^exponent in WARP_BITS bits.
 
-    It needs no table, and no case for a small b. With s the value for a bend b, that for 2 b is exactly s + b s^2 / 2.
-    So it starts from a bend so slight that n + b n^2 / 2 is its value, and doubles that.
+    It needs no table, and no case for a small b. With s the value for a rate b, that for 2 b is exactly s + b s^2 / 2.
+    So it starts from a rate so slight that n + b n^2 / 2 is its value, and doubles that.
     """
-    top, own = BEND_BITS - 1, min(int(fraction_for(np.abs(bends).max(), BEND_BITS)), BEND_BITS)
-    b, limit = constant(np.rint(np.ldexp(bends, own)).astype(np.int64), "bends"), largest(BEND_BITS)
-    accurate = exponent_for(np.abs(bends * reach).max()) + bits // 2 - 1
-    rising = exponent_for(np.abs(bends).max()) + exponent  # the first parabola must not turn back before n saturates
+    top, own = WARP_BITS - 1, min(int(fraction_for(np.abs(rates).max(), WARP_BITS)), WARP_BITS)
+    b, limit = constant(np.rint(np.ldexp(rates, own)).astype(np.int64), "rates"), largest(WARP_BITS)
+    accurate = exponent_for(np.abs(rates * reach).max()) + bits // 2 - 1
+    rising = exponent_for(np.abs(rates).max()) + exponent  # the first parabola must not turn back before n saturates
     doublings = max(accurate, rising, 0)
     for halvings in (doublings + 1, *range(doublings + 1, 1, -1)):
         square = shifted(shifted(n * b, top) * n, max(own - exponent + halvings, 0))
-        n = clip(n + square, -limit, limit).named("bent")
+        n = clip(n + square, -limit, limit).named("warped")
     return n

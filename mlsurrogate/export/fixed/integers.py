@@ -15,7 +15,7 @@ from ...model.members.stack import find_cliffs
 from ...model.parts import stacks_of
 from ..floats import constant_outputs
 from . import exponentials
-from .curves import BEND_BITS, bent, table
+from .curves import WARP_BITS, table, warped
 from .formats import Fixed, Scheme, exponent_for, fraction_for, largest, scaled, shifted
 from .headroom import HEADROOM, input_fraction, input_reach, sum_exponent, sum_peaks
 from .ports import MOST, Ports
@@ -115,8 +115,8 @@ def _normalized(start: Transform, rates: Array, q: Value, ports: Ports, scheme: 
     if rates.any():
         straight = input_reach(start, ports, 0 * rates)
         exponent = exponent_for(HEADROOM * max(straight.max(), reach.max()))
-        fraction = BEND_BITS - 1 - exponent
-        value = bent(n.to(fraction, largest(BEND_BITS)), exponent, rates, straight, scheme.activation_bits)
+        fraction = WARP_BITS - 1 - exponent
+        value = warped(n.to(fraction, largest(WARP_BITS)), exponent, rates, straight, scheme.activation_bits)
         n = _Affine(value, np.full(len(start), 2.0**-fraction), np.zeros(len(start)))
     fraction = input_fraction(reach, scheme)
     return Fixed(n.to(fraction, largest(scheme.activation_bits)), fraction)
@@ -126,12 +126,12 @@ def _head(name: str, head: Head, q: Value, ports: Ports, scheme: Scheme) -> _Aff
     if not len(head.inputs):
         fixed = head.outputs.normalizer.inverse(constant_outputs(head))[0]
         return _Affine(rows(np.zeros(len(fixed), dtype=int), q), np.zeros(len(fixed)), fixed)
-    members, warped = [], {}
+    members, by_rates = [], {}
     for k, stack in enumerate(stacks_of(head)):
         network, rates = stack.network.unwarped()
-        if rates.tobytes() not in warped:
-            warped[rates.tobytes()] = _normalized(head.inputs, rates, q, ports, scheme)
-        n = warped[rates.tobytes()]
+        if rates.tobytes() not in by_rates:
+            by_rates[rates.tobytes()] = _normalized(head.inputs, rates, q, ports, scheme)
+        n = by_rates[rates.tobytes()]
         h = argument("x", n.value.width, n.value.peak)
         out = _stack(replace(stack, network=network), Fixed(h, n.fraction), scheme)
         function = Function(f"{name}_stack{k}", h, {"y": out.value}, str(network))

@@ -28,8 +28,8 @@ class QuantizedModel:
     def __init__(self, model: Model, scheme: Scheme) -> None:
         self.model_, self.scheme = model, scheme  # the model holds the rounded weights, as floats
         self.ports = Ports.around(model)
-        self._door = Regressor() if model.classes is None else Classifier()
-        self._door.model_ = model
+        self._estimator = Regressor() if model.classes is None else Classifier()
+        self._estimator.model_ = model
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("graph", "_coders")}
@@ -57,7 +57,7 @@ class QuantizedModel:
 
     def rows(self, x: Any) -> tuple[Array, bool]:
         """Check x against the model. Return it as rows (n, d), and whether it was a single row."""
-        return self._door.rows(x)
+        return self._estimator.rows(x)
 
     def encode(self, x: Any) -> Array:
         """Physical rows as the int32 rows that the C function takes."""
@@ -92,7 +92,7 @@ class QuantizedModel:
 
     def predict(self, x: Any) -> Any:
         """As the float model's `predict`: physical values, or labels."""
-        return self._door._shaped(self._outputs(x))
+        return self._estimator._shaped(self._outputs(x))
 
     def predict_proba(self, x: Any) -> Array:
         """A classifier's probabilities, in the order of `classes_`."""
@@ -128,9 +128,8 @@ class QuantizedModel:
         (document, arrays), report = surrogates.encode(self.model_), self.report_
         numbers = {"differences": report.loss.differences, "loss": report.loss.error, "error": report.error}
         arrays |= {f"quantized.{key}": value for key, value in numbers.items() if value is not None}
-        told = {
-            key: value for key in ("corrected", "rows_given", "changed") if (value := getattr(report, key)) is not None
-        }
+        told = {key: getattr(report, key) for key in ("corrected", "rows_given", "changed", "taught")}
+        told = {key: value for key, value in told.items() if value is not None}
         folder.write(path, "quantized", {**document, "scheme": asdict(self.scheme), "quantized": told}, arrays)
 
     @classmethod
@@ -141,14 +140,17 @@ class QuantizedModel:
             names = result.model_.outputs.names
             differences, error = arrays["quantized.differences"], arrays["quantized.loss"]
             loss = Errors(names, differences.reshape(-1, len(names)), error.reshape(len(names)))
-            result.measured(
-                told["corrected"], told["rows_given"], loss, arrays.get("quantized.error"), told.get("changed")
+            result.report_ = QuantizedReport(
+                result.scheme,
+                told["corrected"],
+                told["rows_given"],
+                loss,
+                arrays.get("quantized.error"),
+                told.get("changed"),
+                array_sizes(result.graph),
+                told.get("taught", 0),
             )
         return result
-
-    def measured(self, fitted: bool, given: bool, loss: Errors, error: Array | None, changed: float | None) -> None:
-        """Make the report from these errors."""
-        self.report_ = QuantizedReport(self.scheme, fitted, given, loss, error, changed, array_sizes(self.graph))
 
 
 def _checked_codes(codes: Any, ports: Ports) -> Array:

@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,19 @@ from ...core.choices import check_number, warn
 from ...data.frames import columns_like
 from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
-from ...model import Head, Model
+from ...model import Head, Model, Stack
+from ...model.teaching import NEGLIGIBLE, ROUGHEST, TEACHING_ROWS, draw_rows, taught
 from .. import floats
-from ..fidelity import NOTICEABLE, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
+from ..fidelity import USELESS, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from ..files import model_of
 from .correction import corrections, rounded
 from .formats import BITS, MOST_ACTIVATION_BITS, Scheme
 from .headroom import extra_bits, levelled
 from .model import QuantizedModel
-from .report import QuantizedReport
+from .report import QuantizedReport, array_sizes
 
 ALARMING = 0.05  # nobody should lose more than this without being told
-NEGLIGIBLE, MOST_NEGLECTED = 0.2, 0.005  # a loss, as a share of the model's own error and of an output's spread
-FINE_BITS = 12  # with fewer, a correction reshapes the network, which by default only real rows may do
+MOST_NEGLECTED = 0.005  # of an output's spread: a greater loss is worth correcting, however rough the model
 
 
 def quantize(
@@ -37,50 +38,73 @@ def quantize(
     *,
     activation_bits: int | None = None,
     target_error: float | None = None,
-    correct: bool | None = None,
+    correct: bool = True,
 ) -> QuantizedModel:
     """Turn a Regressor or Classifier into integer arithmetic.
 
+    The weights are corrected for their rounding, on rows that the model labels itself. A head that holds other members
+    than stacks first teaches a small stack. A result that loses over a quarter of an output's spread is refused.
+
     bits: the width of a weight, 4 to 32; by default 8.
     granularity: which weights share a format: those of a "layer", those of a "neuron", or none ("weight").
-    x: the training inputs. With them the weights are corrected, which is far more accurate than rounding them.
+    x: the training inputs. The correction then attends most to rows like them, and the loss is measured on them.
     y: the training targets. With them the report also holds the error against the truth.
     activation_bits: the width of an activation, 4 to 28; by default at least 16, and 8 to 12 more than a weight's.
     target_error: instead of `bits`, take the fewest that keep the error against the float model and y under this.
-    correct: False only rounds. True corrects even without x, on rows spread over the training ranges; by default
-        that happens from 12 bits on, if rounding loses much.
+    correct: False only rounds the weights, and returns the result however much it loses.
     """
-    built = model_of(model, "quantize")
-
-    def scheme(width: Any) -> Scheme:
-        checked = Scheme(width, granularity, MOST_ACTIVATION_BITS if activation_bits is None else activation_bits)
-        usual = min(max(checked.bits, 8) + 8 + extra_bits(built), MOST_ACTIVATION_BITS)
-        return replace(checked, activation_bits=usual) if activation_bits is None else checked
-
-    first = scheme(8 if bits is None else bits)
-    if not isinstance(correct, bool | None):
-        raise TypeError(f"correct must be True, False or None, not {correct!r}")
+    model_of(model, "quantize")
+    width = 8 if bits is None else bits
+    Scheme(width, granularity, MOST_ACTIVATION_BITS if activation_bits is None else activation_bits)  # checks them
+    if not isinstance(correct, bool):
+        raise TypeError(f"correct must be True or False, not {correct!r}")
     if target_error is not None:
         check_number("target_error", target_error, 0, open_low=True)
         if bits is not None:
             raise ValueError("target_error chooses the bits; give one or the other")
     job = _Job.checked(model, x, y, target_error or math.inf)
-    if target_error is None:
-        result = job.quantized(first, correct)
-        if (loss := _reached(result.report_, truth=False)) > max(ALARMING, built.report.overall):
-            remedy = "use more bits" if job.given else "pass the training inputs as x, or use more bits"
-            warn(f"{first.bits} bits add an error of {loss:.2g}; {remedy}", PrecisionWarning)
-        return result
-    own = job.error(job.reference)
-    reachable = own is not None and own.max() < target_error
-    tried = cache(lambda width: job.quantized(scheme(width), correct))
-    fewest = bisect_left(BITS[:-1], True, key=lambda width: _reached(tried(width).report_, reachable) <= target_error)
-    result = tried(BITS[fewest])
-    if (error := _reached(result.report_, True)) > target_error:
-        limit = "the integers' precision" if own is None or reachable else f"the float model's own, {own.max():.3g}"
-        message = f"target_error is {target_error:g}, but the error is {error:.3g}; it is limited by {limit}"
-        warn(message, TargetMissedWarning)
+    stacks = job.of_stacks(width)
+
+    @cache
+    def quantized(width: int) -> QuantizedModel:
+        usual = min(max(width, 8) + 8 + extra_bits(stacks), MOST_ACTIVATION_BITS)
+        return job.quantized(stacks, Scheme(width, granularity, activation_bits or usual), correct)
+
+    result = quantized(width) if target_error is None else _with_fewest_bits(job, quantized)
+    told = f"{result.scheme.bits}-bit weights and {result.scheme.activation_bits}-bit activations add an error of"
+    if correct and _is_useless(result.report_):
+        loss = max(result.report_.loss.overall, result.report_.changed or 0)
+        raise ValueError(f"{told} {loss:.2g}; use more bits, or correct=False to get a model however much it loses")
+    if target_error is not None:
+        _warn_of_a_miss(job, result.report_)
+    elif _reached(result.report_, truth=False) > max(ALARMING, job.model.report.overall):
+        remedy = "use more bits" if correct else "leave out correct=False, or use more bits"
+        warn(f"{told} {_reached(result.report_, truth=False):.2g}; {remedy}", PrecisionWarning)
     return result
+
+
+def _with_fewest_bits(job: "_Job", quantized: Callable[[int], QuantizedModel]) -> QuantizedModel:
+    def suffices(width: int) -> bool:
+        report = quantized(width).report_
+        return _reached(report, job.can_meet_y) <= job.target and not _is_useless(report)
+
+    return quantized(BITS[bisect_left(BITS[:-1], True, key=suffices)])
+
+
+def _warn_of_a_miss(job: "_Job", report: QuantizedReport) -> None:
+    error = _reached(report, truth=True)
+    if error <= job.target:
+        return
+    own = job.error(job.reference)
+    if own is not None and not job.can_meet_y:
+        limit = f"the float model's own, {own.max():.3g}"
+    else:
+        limit = "how closely a small stack follows the model" if report.taught else "the integers' precision"
+    warn(f"target_error is {job.target:g}, but the error is {error:.3g}; it is limited by {limit}", TargetMissedWarning)
+
+
+def _is_useless(report: QuantizedReport) -> bool:
+    return not max(report.loss.overall, report.changed or 0) <= USELESS
 
 
 def _reached(report: QuantizedReport, truth: bool) -> float:
@@ -91,7 +115,7 @@ def _reached(report: QuantizedReport, truth: bool) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """A float model, and the rows on which to correct and judge its quantized forms."""
+    """A float model, and the rows x on which to measure its quantized forms."""
 
     model: Model
     given: bool  # whether the rows are the user's
@@ -116,7 +140,7 @@ class _Job:
         reference = outputs_of(model, floats.describe(model), rows[kept])
         if np.isnan(reference).all():
             raise ValueError("the model gives NaN for every row of x; pass rows like those it was built from")
-        return cls(levelled(model), x is not None, rows[kept], reference, y, target)
+        return cls(model, x is not None, rows[kept], reference, y, target)
 
     def error(self, outputs: Array) -> Array | None:
         if self.y is None:
@@ -125,15 +149,35 @@ class _Job:
             return Errors.between(self.model, outputs, np.where(np.isnan(self.reference), np.nan, self.y)).error
         return 1 - self.y[np.arange(len(outputs)), outputs.argmax(axis=1)].mean(keepdims=True)
 
-    def quantized(self, scheme: Scheme, correct: bool | None) -> QuantizedModel:
-        if correct is None and not self.given:
-            result = self.quantized(scheme, False)
-            harmless = result.report_.loss.overall <= max(self.model.report.overall / 2, NOTICEABLE)
-            return result if harmless or scheme.bits < FINE_BITS else self.quantized(scheme, True)
-        if correct is False:
-            return self._measured(tuple(rounded(head, scheme) for head in self.model.heads), scheme, False)
-        for heads in corrections(self.model.heads, self.x, scheme):
-            result = self._measured(heads, scheme, True)
+    @cached_property
+    def can_meet_y(self) -> bool:
+        """Whether the float model itself is within the target of y."""
+        own = self.error(self.reference)
+        return own is not None and bool(own.max() < self.target)
+
+    @cached_property
+    def training_rows(self) -> Array:
+        return draw_rows(self.model, len(thinned(self.model, TEACHING_ROWS)), self.x if self.given else None)
+
+    @cached_property
+    def teachers(self) -> list[int]:
+        """The heads that have no integer form as they are."""
+        heads = enumerate(self.model.heads)
+        return [i for i, head in heads if not all(isinstance(member, Stack) for member in head.members)]
+
+    def of_stacks(self, bits: int) -> Model:
+        """The model as `levelled` stacks alone. A student aims for half the target, or else for the last bit."""
+        if not self.teachers:
+            return levelled(self.model)
+        ceiling = min(self.target / 2, ROUGHEST)
+        floor = 2.0**-bits if math.isinf(self.target) else ceiling
+        return levelled(taught(self.model, self.teachers, self.training_rows, floor, ceiling))
+
+    def quantized(self, stacks: Model, scheme: Scheme, correct: bool) -> QuantizedModel:
+        if not correct:
+            return self._measured(stacks, tuple(rounded(head, scheme) for head in stacks.heads), scheme, False)
+        for heads in corrections(stacks.heads, self.training_rows, scheme):
+            result = self._measured(stacks, heads, scheme, True)
             if self._is_negligible(result.report_):
                 break
         return result
@@ -143,10 +187,15 @@ class _Job:
         small = (report.loss.error <= np.minimum(NEGLIGIBLE * self.model.report.error, MOST_NEGLECTED)).all()
         return bool(small) and _reached(report, truth=False) <= self.target / 2
 
-    def _measured(self, heads: tuple[Head, ...], scheme: Scheme, fit: bool) -> QuantizedModel:
-        result = QuantizedModel(replace(self.model, heads=heads), scheme)
-        got, changed = result.values(self.x), None
+    def _measured(self, stacks: Model, heads: tuple[Head, ...], scheme: Scheme, corrected: bool) -> QuantizedModel:
+        result = QuantizedModel(replace(stacks, heads=heads), scheme)
+        got = result.values(self.x)
+        changed = None
         if self.model.classes is not None:
             changed = float(np.mean(got.argmax(axis=1) != self.reference.argmax(axis=1)))
-        result.measured(fit, self.given, Errors.between(self.model, got, self.reference), self.error(got), changed)
+        loss = Errors.between(self.model, got, self.reference)
+        sizes = array_sizes(result.graph)
+        result.report_ = QuantizedReport(
+            scheme, corrected, self.given, loss, self.error(got), changed, sizes, len(self.teachers)
+        )
         return result

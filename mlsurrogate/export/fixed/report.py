@@ -17,12 +17,13 @@ class QuantizedReport:
     """What fixed point costs in accuracy and in memory."""
 
     scheme: Scheme
-    corrected: bool  # whether the weights were fitted to the rows on which the errors were then measured
+    corrected: bool  # whether the weights were refitted to make up for their rounding
     rows_given: bool
     loss: Errors  # against the float model
     error: Array | None  # against y, if it was given; a classifier's is its share of wrong labels
     changed: float | None  # the share of rows to which a classifier gives another label than the float model
     sizes: dict[str, int]  # the bytes of the arrays in the C, by what they hold
+    taught: int = 0  # the heads in whose place stands a small stack that they taught
 
     @property
     def bytes(self) -> int:
@@ -38,6 +39,8 @@ class QuantizedReport:
             f"{self.bytes} bytes: {', '.join(f'{size} {part}' for part, size in self.sizes.items() if size)}.",
             f"Against the float model, on {rows}:\n{self.loss}",
         ]
+        if self.taught:
+            lines.append(f"A small stack stands in for {self.taught} head(s); the loss includes what it misses.")
         if self.changed is not None:
             lines.append(f"{self.changed:.2%} of the labels change.")
         if self.error is not None:

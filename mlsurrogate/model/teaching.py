@@ -1,0 +1,251 @@
+"""A model as its own teacher: it labels as many rows as it takes to train one small stack in a head's place.
+
+The labels are exact and cost microseconds, so the student needs no validation but a few more of them. It is widened
+until it misses the teacher by well under the teacher's own error, or until its counted work is spent.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ..core import CrossEntropy, Dense, Map, Network, Normalizer, SquaredError, softmax
+from ..core.arrays import Array, rms
+from ..core.maps import AbsLog, Sign
+from ..training import LevenbergMarquardt, Progress, Samples, Soap
+from .members import Stack
+from .parts import Head
+from .surrogate import Model
+
+TEACHING_ROWS = 7000
+HOLD_OUT_ROWS = 1000  # of those
+NEGLIGIBLE = 0.2  # of a model's own error; an independent error of that size adds 2% to it
+ROUGHEST = 0.02  # of an output's spread: however rough a model, its student should look like it
+WORK = 1e11  # multiplications for the students of one model, which take about three seconds
+LEAST_SHARE = 0.1  # of that work for each of many heads
+DRAWS = 4  # rounds in which to replace rows that were flagged
+
+WIDTHS = (4, 7, 11, 16, 23, 32)  # of the two hidden layers, under Levenberg-Marquardt
+STEPS, LAST_STEPS, FEWEST_STEPS = 40, 200, 12  # for a width, for the last that is affordable, and worth starting
+ROWS_PER_LINK, FEWEST_ROWS = 5, 600
+STEP_OVERHEAD = 150  # a step's passes through the network cost as much as this many more columns of J^T J
+MOST_INPUTS, MOST_OUTPUTS = 40, 4  # beyond which J^T J costs more than it gains
+
+SOAP_WIDTHS = (8, 16, 32, 64)
+SOAP_STEPS, BATCH = 1500, 128
+SOAP_STEP_WORK, SOAP_LINK_WORK = 6e6, 4e3  # the work that takes as long as a step, and as each link adds to it
+
+
+def draw_rows(model: Model, count: int, near: Array | None = None, seed: int = 0) -> Array:
+    """Up to `count` physical rows for which the model answers.
+
+    Those of `near` come first. Half of the rest lie between and around these, and the others anywhere.
+    """
+    rng = np.random.default_rng(seed)
+    near = np.empty((0, len(model.inputs))) if near is None else rng.permutation(near)[:count]
+    found = near
+    for _ in range(DRAWS):
+        if len(found) >= count:
+            break
+        between = rows_between(near, count // 2 if len(near) else 0, rng)
+        drawn = rng.permutation(np.vstack([between, _spread(model, count - len(between), rng)]))
+        found = np.vstack([found, drawn[_answered(model, drawn)]])
+    if len(found) < count / 20:  # too few to go by; the ranges are all that is known
+        found = np.vstack([found, _spread(model, count, rng)])
+    return found[:count]
+
+
+def rows_between(x: Array, count: int, rng: "np.random.Generator") -> Array:
+    """Rows on the lines from one row of x towards another, and a little behind it, within the ranges of x."""
+    if not count:
+        return x[:0]
+    start, end = x[rng.integers(len(x), size=(2, count))]
+    between = start + rng.uniform(-0.2, 0.4, start.shape) * (end - start)
+    return between.clip(x.min(axis=0), x.max(axis=0))
+
+
+def _spread(model: Model, count: int, rng: "np.random.Generator") -> Array:
+    """Rows over the training ranges, evenly under each input's map."""
+    low, high = model.inputs.low, model.inputs.high
+    share = rng.random((count, len(low)))
+    x = low + share * (high - low)
+    maps: dict[int, Map] = {j: m for head in model.heads for j, m in zip(head.inputs.columns, head.inputs.maps)}
+    for j, m in maps.items():
+        if not isinstance(m, Sign | AbsLog) and m.accepts(low[j]) and m.accepts(high[j]):
+            start, end = m.forward(low[j]), m.forward(high[j])
+            x[:, j] = m.inverse(start + share[:, j] * (end - start))
+    return x.clip(low, high)
+
+
+def _answered(model: Model, x: Array) -> Array:
+    """The rows whose inputs are not flagged, and whose outputs lie beyond their ranges by no more than those are wide.
+
+    Where inputs are correlated, the corners of their ranges are far from any data, and the outputs there mean nothing.
+    """
+    low, high = model.outputs.low, model.outputs.high
+    margin = high - low + 1e-9 * np.abs(high)
+    answered: Any = ~model.out_of_sample(x).inputs.any(axis=1)
+    for block in model.row_blocks(len(x)):
+        y = model.plainly(x[block])
+        answered[block] &= ((y >= low - margin) & (y <= high + margin)).all(axis=1)
+    return answered
+
+
+def taught(model: Model, chosen: Sequence[int], x: Array, floor: float, ceiling: float = ROUGHEST) -> Model:
+    """The model with a student, taught on the physical rows x, in place of each of the chosen heads.
+
+    floor, ceiling: limits on the miss that a student aims for, as shares of an output's spread. The ceiling prevails.
+    """
+    heads = list(model.heads)
+    for i in chosen:
+        lesson = Lesson.of(model, heads[i], x, floor, ceiling)
+        student = lesson.student(WORK * max(1 / len(chosen), LEAST_SHARE))
+        heads[i] = Head.of(heads[i].inputs, (student,), heads[i].outputs, heads[i].calibration)
+    return replace(model, heads=tuple(heads))
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """A head's normalized inputs n, its normalized outputs there, and by how much a student may miss each output.
+
+    With `logits`, which leads from normalized outputs to a classifier's logits, probabilities are what may be missed.
+    """
+
+    n: Array
+    labels: Array
+    tolerance: Array
+    reads: Array
+    logits: Normalizer | None = None
+
+    @classmethod
+    def of(cls, model: Model, head: Head, x: Array, floor: float, ceiling: float = ROUGHEST) -> "Lesson":
+        with np.errstate(all="ignore"):
+            n = head.inputs.forward(np.random.default_rng(0).permutation(x))
+            labels = head.mixture(n)
+        finite = np.isfinite(np.hstack([n, labels])).all(axis=1)
+        if not finite.any():
+            raise ValueError("the model gives NaN for every row; pass rows like those it was built from as x")
+        n, labels = n[finite], labels[finite]
+        if model.classes is not None:
+            tolerance = np.full(len(head.outputs), np.clip(NEGLIGIBLE * model.report.rmse.max(), floor, ceiling))
+            serves_all = len(head.outputs) == len(model.classes)
+            return cls(n, labels, tolerance, head.mixture.reads, head.outputs.normalizer if serves_all else None)
+        shares = _slot_shares(model, np.clip(NEGLIGIBLE * model.report.error, floor, ceiling))
+        tolerance = shares[head.outputs.columns] * Normalizer.fit(labels).scale
+        return cls(n, labels, tolerance, head.mixture.reads)
+
+    def miss(self, outputs: Array, rows: slice = slice(None)) -> float:
+        """How far normalized outputs at these rows are from the labels, in tolerances, for the worst output."""
+        with np.errstate(all="ignore"):
+            misses = rms(self._judged(outputs) - self._judged(self.labels[rows]), axis=0) / self.tolerance
+        return float(np.nan_to_num(misses, nan=np.inf).max())
+
+    def _judged(self, outputs: Array) -> Array:
+        return outputs if self.logits is None else softmax(self.logits.inverse(outputs))
+
+    def student(self, work: float = WORK) -> Stack:
+        """The narrowest stack that is within the tolerance, or else the closest that the work pays for."""
+        held = slice(min(HOLD_OUT_ROWS, len(self.n) // 4 + 1))
+        inputs = Normalizer.fit(self.n)
+        standard = inputs.transform(self.n)[:, self.reads]
+        if self.logits is None:
+            outputs = Normalizer.fit(self.labels)
+            allowed = self.tolerance / outputs.scale
+            weight = np.broadcast_to((allowed.min() / allowed) ** 2, self.labels.shape)
+            samples = Samples(standard, outputs.transform(self.labels), weight, SquaredError())
+        else:
+            outputs = Normalizer(-self.logits.shift / self.logits.scale, 1 / self.logits.scale)
+            samples = Samples(standard, self._judged(self.labels), None, CrossEntropy())
+        samples = samples.take(slice(min(held.stop, len(samples) - 1), None))
+        if self.logits is None and self.reads.sum() <= MOST_INPUTS and len(self.tolerance) <= MOST_OUTPUTS:
+            networks = _by_levenberg(samples, float(allowed.min()), work)
+        else:
+            networks = _by_soap(samples, work)
+        misses = {}
+        for trained in chain([_linear(standard, outputs.transform(self.labels))], networks):
+            network = _unscaled(trained, inputs, self.reads, outputs)
+            misses[network] = self.miss(network(self.n[held]), held)
+            if misses[network] <= 1:
+                break
+        return Stack.measured(min(misses, key=misses.__getitem__), self.n)
+
+
+def _slot_shares(model: Model, shares: Array) -> Array:
+    """Extend the shares of their spreads that the outputs may be missed by to the coefficients of a field.
+
+    Each coefficient may add the same error to the field, so the lesser ones may be missed by a greater share.
+    """
+    if model.field is None:
+        return shares
+    sizes = np.abs(model.tail.normalizer.scale[model.wiring[2]]) * np.linalg.norm(model.field.basis, axis=1)
+    each = np.median(shares[model.field.outputs.columns]) * rms(sizes)
+    return np.concatenate([shares, each / np.maximum(sizes, each)])
+
+
+def _linear(x: Array, y: Array) -> Network:
+    weights = np.linalg.lstsq(np.column_stack([x, np.ones(len(x))]), y, rcond=1e-6)[0]
+    return Network.from_matrices([Dense(x.shape[1], y.shape[1], "linear")], [weights.T])
+
+
+def _by_levenberg(samples: Samples, tolerance: float, work: float) -> Iterator[Network]:
+    """Yield wider and wider networks, each trained on from the last. The first comes whatever it costs."""
+    inputs, outputs = samples.x.shape[1], samples.y.shape[1]
+    starts = [Network.random(inputs, [width, width, outputs], ["sin", "tanh", "linear"], width) for width in WIDTHS]
+    rows = [min(max(ROWS_PER_LINK * start.n_links // outputs, FEWEST_ROWS), len(samples)) for start in starts]
+    costs = [count * outputs * start.n_links * (start.n_links + STEP_OVERHEAD) for count, start in zip(rows, starts)]
+    network = None
+    for start, count, cost, next_cost in zip(starts, rows, costs, [*costs[1:], np.inf]):
+        is_last = work < STEPS * cost + FEWEST_STEPS * next_cost
+        steps = int(np.clip(work / cost, FEWEST_STEPS, LAST_STEPS)) if is_last else STEPS
+        # Too slight a penalty to cost accuracy, but it keeps out the large weights that narrow formats cannot hold.
+        trainer = LevenbergMarquardt(steps, regularization=1e-3 * count * tolerance**2)
+        begun = Progress(_widened(network, start), 0)
+        *_, progress = trainer.resume(begun, samples.take(slice(count)), enough=0.7 * tolerance / outputs**0.5)
+        network = progress.network
+        work -= progress.steps * cost
+        yield network
+        if is_last:
+            return
+
+
+def _by_soap(samples: Samples, work: float) -> Iterator[Network]:
+    """As `_by_levenberg`, for classes and for many inputs or outputs."""
+    inputs, outputs = samples.x.shape[1], samples.y.shape[1]
+    network = None
+    for width in SOAP_WIDTHS:
+        start = Network.random(inputs, [width, width, outputs], "silu", width)
+        work -= SOAP_STEPS * (SOAP_STEP_WORK + SOAP_LINK_WORK * start.n_links)
+        if work < 0 and network is not None:
+            return
+        trainer = Soap(step_size=0.02, regularization=1e-3, batch_size=BATCH, iterations=SOAP_STEPS)
+        network = trainer.train(_widened(network, start), samples).network
+        yield network
+
+
+def _widened(network: Network | None, wider: Network) -> Network:
+    """A network of the wider one's shape that computes the same. Its new units are random, and not yet read."""
+    if network is None:
+        return wider
+    result = wider.with_weights(wider.weights.copy())
+    for old, new in zip(network.matrices(), result.matrices()):
+        units, inputs = len(old), old.shape[1] - 1
+        new[:units] = 0
+        new[:units, :inputs] = old[:, :-1]
+        new[:units, -1] = old[:, -1]
+    return result
+
+
+def _unscaled(network: Network, inputs: Normalizer, reads: Array, outputs: Normalizer) -> Network:
+    """The network with these scalings moved into its first and last layers, and with the entries it does not read."""
+    trained, *rest = network.matrices()
+    weights = trained[:, :-1] / inputs.scale[reads]
+    live = np.append(reads, True)
+    first = np.zeros((len(trained), len(live)))
+    first[:, live] = np.column_stack([weights, trained[:, -1] - weights @ inputs.shift[reads]])
+    matrices = [first, *rest]
+    matrices[-1] = matrices[-1] * outputs.scale[:, None]
+    matrices[-1][:, -1] += outputs.shift
+    masks = [np.broadcast_to(live, first.shape), *(np.ones(matrix.shape, bool) for matrix in rest)]
+    return Network.from_matrices(network.layers, matrices, masks)
