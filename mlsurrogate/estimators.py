@@ -176,9 +176,9 @@ class Estimator(Parameters):
         """The model's outputs: (m,) for a single row, else (n, m)."""
         model = self._built
         if type(x) is np.ndarray and x.dtype is FLOAT:  # which needs no more checks than these
-            if x.shape == model.row.shape:
+            if x.shape == model.row_shape:
                 return model.predict_row(x)
-            if x.shape[1:] == model.row.shape:
+            if x.shape[1:] == model.row_shape:
                 return model.predict(x)
         rows, single = self.rows(x)
         return model.predict_row(rows[0]) if single else model.predict(rows)
@@ -195,12 +195,11 @@ class Estimator(Parameters):
         return self._with_jacobian(x)[1]
 
     def _with_jacobian(self, x: Any) -> tuple[Array, Array]:
-        row = self._built.row
-        if type(x) is np.ndarray and x.dtype is FLOAT and x.shape == row.shape and (both := row.with_jacobian(x)):
-            return both
+        model = self._built
+        if type(x) is np.ndarray and x.dtype is FLOAT and x.shape == model.row_shape:
+            return model.row_with_jacobian(x)
         rows, single = self.rows(x)
-        y, slopes = self.model_.with_jacobian(rows)
-        return (y[0], slopes[0]) if single else (y, slopes)
+        return model.row_with_jacobian(rows[0]) if single else model.with_jacobian(rows)
 
     def _repr_html_(self) -> str | None:
         return model_html(repr(self), self.model_) if self.__sklearn_is_fitted__() else None

@@ -9,7 +9,7 @@ import mlsurrogate as ms
 
 
 def networks(model):
-    return [stack.network for head in model.model_.heads for stack in head.members]
+    return [stack.network.unwarped()[0] for head in model.model_.heads for stack in head.members]
 
 
 def nonzero_weights(model):

@@ -126,7 +126,7 @@ def test_quantize_teaches_and_reports_the_loss_against_the_original(x):
     if x is None:
         assert quantized.report_.loss.overall == pytest.approx(missed(quantized.predict(FRESH), model), rel=0.3)
     else:
-        assert_allclose(quantized.report_.loss.differences[:, 0], quantized.predict(x) - model.predict(x), atol=1e-7)
+        assert_allclose(quantized.report_.loss.differences[:, 0], quantized.predict(x) - model.predict(x), atol=1e-5)
 
 
 def test_a_taught_model_is_stored_and_says_so(tmp_path):

@@ -1,10 +1,9 @@
 """The tuned parts of training against their formulas, written out plainly."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 
-from mlsurrogate.core import ACTIVATIONS, Network, activations
+from mlsurrogate.core import Network
 from mlsurrogate.training import Soap
 
 
@@ -35,14 +34,3 @@ def test_soap_follows_its_formulas():
         update(0.01)
     for start, found, own in zip(*map(network.matrices, (network.weights, weights, gradients.T))):
         assert_allclose(found, plain_soap(start, own.transpose(2, 0, 1), 0.01, 0.1), atol=1e-9)
-
-
-@pytest.mark.parametrize("vectorised", [False, True])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_tanh_of_many_values_by_either_route(dtype, vectorised, monkeypatch):
-    monkeypatch.setattr(activations, "tanh_is_vectorised", lambda: vectorised)
-    z = np.append(np.linspace(-25, 25, 2001), [-1e4, 1e4]).astype(dtype)
-    out, slope = np.empty((2, len(z)), dtype)
-    ACTIVATIONS["tanh"].apply(z, out, slope)
-    assert_allclose(out, np.tanh(z), rtol=0, atol=4 * np.finfo(dtype).eps)
-    assert_allclose(slope, np.cosh(z.clip(-40, 40)) ** -2, rtol=0, atol=8 * np.finfo(dtype).eps)

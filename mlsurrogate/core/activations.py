@@ -1,14 +1,10 @@
 """Activation functions. Each writes its value, and its slope if asked, into the caller's arrays."""
 
-from functools import cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from .arrays import Array, namespace, tanh_is_vectorised
-
-# Where numpy's tanh is slow, going through exp wins from this many values on, though it takes more calls.
-MANY = 400
+from .arrays import Array, namespace
 
 
 class Activation:
@@ -27,12 +23,6 @@ class Activation:
         out = np.empty_like(z)
         self.apply(z, out)
         return out
-
-
-@cache
-def _operands(dtype: Any) -> tuple[Array, ...]:
-    """1, 2 and -2 as arrays without axes, which numpy takes much sooner than Python's floats."""
-    return tuple(np.array(value, dtype) for value in (1, 2, -2))
 
 
 def _logistic(z: Array, out: Array) -> None:
@@ -68,20 +58,10 @@ class Tanh(Activation):
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
-        if z.size < MANY or xp is not np or tanh_is_vectorised():
-            one: Any = 1.0
-            xp.tanh(z, out)
-        else:  # 2 / (1 + exp(-2 z)) - 1
-            one, two, minus_two = _operands(z.dtype)
-            np.multiply(z, minus_two, out)
-            with np.errstate(over="ignore"):
-                np.exp(out, out)
-            np.add(out, one, out)
-            np.divide(two, out, out)
-            np.subtract(out, one, out)
+        xp.tanh(z, out)
         if slope is not None:
             xp.square(out, slope)
-            xp.subtract(one, slope, slope)
+            xp.subtract(1.0, slope, slope)
 
 
 class ReLU(Activation):

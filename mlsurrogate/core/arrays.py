@@ -2,7 +2,6 @@
 
 import math
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,13 +31,6 @@ def empty_aligned(shape: tuple[int, ...], like: Array | None = None) -> Array:
     memory = np.empty(math.prod(shape) + CACHE_LINE // dtype.itemsize, dtype)
     start = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
     return memory[start : start + math.prod(shape)].reshape(shape)
-
-
-@cache
-def tanh_is_vectorised() -> bool:
-    """Whether numpy's tanh is as quick as its exp here. With AVX-512 it is; with AVX2 it takes over twice as long."""
-    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    return bool({"AVX512_SKX", "X86_V4"} & {*simd.get("baseline", ()), *simd.get("found", ())})
 
 
 def blocks(count: int, size: int) -> list[slice]:

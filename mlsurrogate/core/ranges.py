@@ -1,8 +1,9 @@
 """The ranges that a model was trained on, and the policies for values outside them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -94,14 +95,21 @@ class Ranges:
         clipped = self.policies == "clip"
         return np.where(clipped, self.low, -np.inf), np.where(clipped, self.high, np.inf)
 
-    def outside(self, p: Array) -> Array:
-        """Flag the values p (n, k) that lie outside their range. The ends are inside; NaN is not."""
+    @cached_property
+    def any_clips(self) -> bool:
+        return bool((self.policies == "clip").any())
+
+    def under(self, policies: Collection[str]) -> Array:
+        """Which columns have one of these policies."""
+        return reduce(np.logical_or, (self.policies == policy for policy in policies))
+
+    def outside(self, p: Any) -> Any:
+        """Flag the values p (n, k), of an array or a graph, outside their range. The ends are inside; NaN is not."""
         return ~((p >= self.low) & (p <= self.high))
 
-    def limit(self, p: Array) -> Array:
-        """Return p (n, k) after the policies that change values, `clip` and `nan`."""
-        p = np.clip(p, *self.clips)
-        return np.where((self.policies == "nan") & self.outside(p), np.nan, p)
+    def clipped(self, p: Any) -> Any:
+        """The values p (n, k), of an array or a graph, after the policy `clip`."""
+        return np.clip(p, *self.clips) if self.any_clips else p
 
     def complaint(self, p: Array, first_row: int = 0) -> str:
         """Act on `raise`, and return what `warn` has to say about the rows p (n, k), if anything."""

@@ -9,13 +9,16 @@ import numpy as np
 from ..core.arrays import Array
 from ..graph import REDUCTIONS, Function, Links, Value
 from .c_blocks import BLOCK, in_blocks
-from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
+from .writer import OPERATORS, Writer, bare, indented, progression, unknown, wrapped
 
 SPELLED_OUT = 20_000  # a pruned layer of floats with more links than this would take too long to compile
 LANES = 4  # at -O2, gcc vectorizes only a loop whose length is a multiple of the vector's
-WHOLE_ROW = ("rows", "join", "dense", "call", *REDUCTIONS)
+WHOLE_ROW = ("rows", "join", "dense", "matmul", "call", *REDUCTIONS)
 LIBRARY = {
-    **{name: name for name in ("sqrt", "exp", "expm1", "log", "log10", "tanh", "sin", "sinh", "cbrt", "rint")},
+    **{
+        name: name
+        for name in ("sqrt", "exp", "expm1", "log", "log10", "tanh", "sin", "cos", "sinh", "hypot", "cbrt", "rint")
+    },
     "arcsinh": "asinh",
     "absolute": "fabs",
     "power": "pow",
@@ -133,7 +136,7 @@ class CWriter(Writer):
     def _body(self, function: Function, scalar: bool) -> list[str]:
         nodes = function.nodes
         stored = [node for node in nodes if node.op in WHOLE_ROW]
-        stored += [node.args[0] for node in nodes if node.op == "dense"]
+        stored += [node.args[0] for node in nodes if node.op in ("dense", "matmul")]
         stored += [arg for node in nodes if node.op == "call" for arg in node.args]
         stored += [node.args[1] for node in nodes if node.op == "rows"]
         self.names, lines = self.variables(function, stored), []
@@ -176,6 +179,8 @@ class CWriter(Writer):
             self.scalars.discard(node)
             sums = self._integer_sums if node.kind == "i" else self._float_sums
             return [f"{kind} {name}[{node.width}];", *sums(node, name)]
+        if node.op == "matmul":
+            return [declared, *self._products(node, name)]
         if node.op == "call":
             return [declared, self._call(node, self._address(node))]
         if node.op == "join":
@@ -214,6 +219,13 @@ class CWriter(Writer):
             terms = [f"{self.literal(row[j])} * {self.read(h, str(j))}" for j in np.flatnonzero(row)]
             lines.append("\n    + ".join([f"{z}[{i}] = {self.literal(bias)}", *terms]) + ";")
         return lines
+
+    def _products(self, node: Value, z: str) -> list[str]:
+        units, inputs = node.data.weights.shape
+        weights, columns = self.array(node.data.weights, "weights"), node.width // units
+        term = f"{weights}[{inputs}L * i + j] * {self.read(node.args[0], f'{columns}L * j + k')}"
+        added = _loop(columns, f"{z}[{columns}L * i + k] += {term};", "k")
+        return [_loop(node.width, f"{z}[i] = 0;"), _loop(units, _block([_loop(inputs, _block([added]), "j")]))]
 
     def _integer_sums(self, node: Value, z: str) -> list[str]:
         """Store the whole matrix, or list the weights that are not zero, whichever is smaller."""
@@ -298,6 +310,8 @@ class CWriter(Writer):
             text = f"({args[0]} ? {args[1]} : {args[2]})"
         elif node.op == "left_shift":  # which C leaves undefined for a negative number
             text = f"({args[0]} * (({work})1 << {args[1]}))"
+        elif node.op not in SYMBOLS:
+            raise unknown(node, "C")
         else:
             widened = node.kind == "i" and self.type(node.args[0]) != work
             text = f"({f'({work})' * widened}{args[0]} {SYMBOLS[node.op]} {args[1]})"

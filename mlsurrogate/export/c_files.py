@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.choices import check_choice
 from ..graph import Function, Value, argument, constant
+from ..model import describe
 from ..storage.folder import PathLike
 from .c_code import CWriter
 from .fidelity import Errors
@@ -15,7 +16,7 @@ from .files import Export, model_of, write
 from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
 from .float32 import in_float32
-from .floats import QUICK, describe, with_status
+from .floats import QUICK, with_status
 from .writer import wrapped
 
 # A model's folder goes on the include path, which is searched before the system's. The groups are ISO C, POSIX, and

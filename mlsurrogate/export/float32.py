@@ -9,13 +9,13 @@ import numpy as np
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
 from ..graph import Formula, Function, argument
-from ..model import Head, Model
+from ..model import Head, Model, describe
 from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
 from .fidelity import NOTICEABLE, USELESS, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
-from .floats import describe
 
 FLOOR = NOTICEABLE / 2  # no head needs to be closer to its float64 form
 BLOCK_ROWS = 256
+ROUNDING = float(np.finfo(np.float32).eps)
 
 
 def in_float32(
@@ -34,7 +34,9 @@ def in_float32(
         raise refuse(cause)
     given = None if x is None else checked_rows(estimator, x)
     rows = probes(model) if given is None else given[thinned(model, len(given))]
-    function = describe(_with_students(model, rows, given), formulas)
+    # The rows of the runs must stay within their boundaries when they are rounded.
+    region = tuple(b.allowing_for(ROUNDING, model.inputs.low, model.inputs.high) for b in model.region)
+    function = describe(replace(_with_students(model, rows, given), region=region), formulas)
     for cause in _constants_beyond_float32(function):
         raise refuse(cause)
     reference = outputs_of(model, describe(model).only("raw"), rows)

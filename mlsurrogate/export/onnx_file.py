@@ -11,11 +11,11 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.choices import check_choice
 from ..graph import Function, Value, apply, where
-from ..model import Model
+from ..model import Model, describe
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
 from .float32 import in_float32
-from .floats import describe
+from .writer import unknown
 
 OPSET, IR_VERSION = 13, 7  # the oldest pair that has all that is needed
 PRECISIONS = {"float64": np.float64, "float32": np.float32}
@@ -48,6 +48,11 @@ def _arcsinh(x: Any) -> Value:
     return np.sign(x) * where(a > 1e8, np.log(a) + math.log(2), _log1p(a + a * a / (np.sqrt(a * a + 1.0) + 1.0)))
 
 
+def _hypot(a: Any, b: Any) -> Any:
+    size = np.maximum(np.maximum(abs(a), abs(b)), 1e-30)  # or the squares could overflow
+    return size * np.sqrt(np.square(a / size) + np.square(b / size))
+
+
 def _sinh(x: Any) -> Value:
     half, s = np.exp(abs(x) * 0.5), x * x
     series = x + x * s / 6.0 * (s / 20.0 * (s / 42.0 * (s / 72.0 + 1.0) + 1.0) + 1.0)
@@ -58,6 +63,8 @@ def _sinh(x: Any) -> Value:
 COMPOSED: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "expm1": lambda x: np.tanh(x * 0.5) * (np.exp(x) + 1.0),  # which takes no difference of close numbers
+    "cos": lambda x: np.sin(x + math.pi / 2),
+    "hypot": _hypot,
     "log10": lambda x: np.log(x) / math.log(10),
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
     "arcsinh": _arcsinh,
@@ -154,14 +161,22 @@ class _Graph:
                 return self.node("Concat", *args, axis=1)
             case "dense":  # not MatMul, which onnxruntime fuses with a neighbouring factor that it rounds to float32
                 return self.node("Gemm", args[0], self.tensor(node.data.matrix.T, "weights"), args[1])
+            case "matmul":
+                weights = node.data.weights
+                shape = np.array([-1, weights.shape[1], node.width // len(weights)], np.int64)
+                matrices = self.node("Reshape", args[0], self.tensor(shape, "shape"))
+                products = self.node("Einsum", self.tensor(weights, "weights"), matrices, equation="ui,ric->ruc")
+                return self.node("Flatten", products)
             case "call" | "each":
                 return self.inline(node.data, {node.data.input: args[0]})[0]
             case "max":
                 return self.node("ReduceMax", args[0], axes=[1])
             case "sum":
                 return self.node("ReduceSum", args[0], self.tensor(np.ones(1, np.int64), "axes"))
-        if node.op not in COMPOSED:
+        if node.op in OPERATORS:
             return self.node(OPERATORS[node.op], *args)
+        if node.op not in COMPOSED:
+            raise unknown(node, "ONNX")
         stand_ins = [Value("input", [], arg.width, arg.kind) for arg in node.args]
         composed = Function(node.op, stand_ins[0], {"y": COMPOSED[node.op](*stand_ins)})
         return self.inline(composed, dict(zip(stand_ins, args)))[0]

@@ -8,11 +8,11 @@ import numpy as np
 from ..core import Ranges
 from ..core.arrays import Array
 from ..graph import REDUCTIONS, Function, Value
-from ..model import Model
+from ..model import Model, describe
+from ..model.policies import region_messages
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
-from .floats import describe
-from .writer import OPERATORS, Writer, bare, indented, progression, wrapped
+from .writer import OPERATORS, Writer, bare, indented, progression, unknown, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.
 
@@ -97,12 +97,17 @@ def _apply_policies(p, names, policies, low, high):
 
 def _outputs(x):
     x, index = _columns(x)
-    y, raw, inputs_outside, outputs_outside = _evaluate(x)
+    y, raw, inputs_outside, outputs_outside, *beyond = _evaluate(x)
     if np.count_nonzero(inputs_outside) or np.count_nonzero(outputs_outside):
         x, raw, strict = x.T, raw.T, (INPUT_POLICIES == "warn") | (INPUT_POLICIES == "raise")
         for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
             raise ValueError(f"{INPUTS[j]!r} is {x[row, j]} in row {row}; remove rows with NaN or inf")
         _apply_policies(x, INPUTS, INPUT_POLICIES, *INPUT_BOUNDS)
+        for (policy, text), flags in zip(REGION, beyond):
+            if policy == "raise" and flags.any():
+                raise ValueError(f"row {flags.argmax()} {text}")
+            if policy == "warn" and flags.any():
+                warnings.warn(f"row {flags.argmax()} {text}", stacklevel=3)
         _apply_policies(raw, OUTPUTS, OUTPUT_POLICIES, *OUTPUT_BOUNDS)
         if strict.all() and np.isnan(raw).any():
             warnings.warn(f"row {np.isnan(raw).any(axis=1).argmax()} lies outside a map's domain", stacklevel=3)
@@ -112,7 +117,7 @@ def _outputs(x):
 def out_of_sample(x):
     """Flag each input, each output and each row that lies outside the training ranges."""
     x, index = _columns(x)
-    _, _, inputs, outputs = _evaluate(x)
+    _, _, inputs, outputs, *_ = _evaluate(x)
     return Flags(inputs.T[index], outputs.T[index], (inputs.any(axis=0) | outputs.any(axis=0))[index])
 '''
 
@@ -164,6 +169,7 @@ def _column_lists(model: Model) -> list[str]:
         ]
 
     lines = [f"NAMED = {bool(model.inputs.named)}", *side(model.inputs), *side(model.outputs)]
+    lines.append(f"REGION = {region_messages(model)!r}")
     if model.classes is not None:
         kind = model.classes.dtype
         labels = model.classes.astype(str) if kind.kind in "mM" else model.classes
@@ -230,10 +236,16 @@ class _Python(Writer):
                 return f"np.concatenate([{listed}])"
             case "dense":
                 return f"({self.array(node.data.matrix, 'weights')}.dot({bare(args[0])}) + {args[1]})"
+            case "matmul":
+                weights = node.data.weights
+                matrix = f"{args[0]}.reshape({weights.shape[1]}, -1)"
+                return f"{self.array(weights, 'weights')}.dot({matrix}).reshape({node.width}, -1)"
             case "call" | "each":
                 return f"{node.data.name}({listed})"
             case "negative" | "invert":
                 return f"({'-' if node.op == 'negative' else '~'}{args[0]})"
         if node.op in OPERATORS:
             return f"({args[0]} {OPERATORS[node.op]} {args[1]})"
+        if not hasattr(np, node.op):
+            raise unknown(node, "Python")
         return f"{args[0]}.{node.op}(axis=0, keepdims=True)" if node.op in REDUCTIONS else f"np.{node.op}({listed})"

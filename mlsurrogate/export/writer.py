@@ -24,6 +24,11 @@ OPERATORS = {
 }
 
 
+def unknown(node: Value, language: str) -> NotImplementedError:
+    """The error for an operation that a writer lacks."""
+    return NotImplementedError(f"the model uses the operation {node.op!r}, which cannot be written as {language}")
+
+
 def wrapped(items: Iterable[str], indent: str = "    ") -> str:
     """Items with commas between them, in lines that never break inside one."""
     lines = [indent]

@@ -1,7 +1,13 @@
-"""The one statement of evaluation, and the passes over it."""
+"""Numpy calls recorded as a graph, and the passes over it: derivatives, rewriting and compiling.
+
+It knows nothing of models. `model` states its evaluation in these terms, and `export` writes that out.
+"""
 
 from .activations import activation
-from .derivatives import gradients
+from .compiled import Compiled
+from .derivatives import chained, gradients, jacobian, scattered, transposed
+from .rewriting import flattened, substituted
+from .transforms import by_map, normalized, physical, transformed
 from .values import (
     NAN,
     REDUCTIONS,
@@ -27,6 +33,7 @@ from .values import (
 __all__ = [
     "NAN",
     "REDUCTIONS",
+    "Compiled",
     "Formula",
     "Function",
     "Links",
@@ -34,16 +41,26 @@ __all__ = [
     "activation",
     "apply",
     "argument",
+    "by_map",
+    "chained",
     "clip",
     "constant",
     "dense",
     "elementwise",
+    "flattened",
     "function",
     "gather",
     "gradients",
+    "jacobian",
     "join",
     "lookup",
+    "normalized",
     "ordered",
+    "physical",
     "rows",
+    "scattered",
+    "substituted",
+    "transformed",
+    "transposed",
     "where",
 ]

@@ -8,16 +8,18 @@ built, and so the emulation, in int64, equals the C.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, blocks
 
 NAN = -(2**31)  # the integer that stands for no value
+BLOCK_VALUES = 2**20  # in all nodes of a graph together, while it runs on a block of rows
 FEW_READ = 2 / 3  # a layer that reads no more than this share of its inputs picks them out first
 REDUCTIONS = ("max", "sum", "any", "all")
 TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "isfinite", "isnan", "any", "all"}
@@ -38,12 +40,14 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     take      data: the columns to keep
     join      the arguments side by side
     dense     data: a `Links`; the second argument holds the biases
+    matmul    data: a `Links`, whose weights multiply the matrix that the argument holds in row-major order
     lookup    data: a table that the argument indexes
     call      data: a `Function` of the whole row
     each      data: a `Function` of one number
     """
 
     __hash__ = object.__hash__
+    held = False
 
     def __init__(self, op: str, args: Sequence["Value"], width: int, kind: str, data: Any = None, peak: Any = None):
         self.op, self.args, self.width, self.kind, self.data, self.name = op, tuple(args), width, kind, data, ""
@@ -56,16 +60,38 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         self.name = self.name or name
         return self
 
+    def as_held(self) -> "Value":
+        """The same value, without slopes. That is right where it cancels, as a shift of all logits does."""
+        result = copy(self)
+        result.held = True
+        return result
+
+    def reading(self, args: Sequence["Value"]) -> "Value":
+        """The same operation on other arguments. They may be wider where it works entry by entry."""
+        if all(new is old for new, old in zip(args, self.args)):
+            return self
+        result = copy(self)
+        result.args = tuple(args)
+        if any(new.width != old.width for new, old in zip(args, self.args)):
+            result.width = max(arg.width for arg in args)
+            result.peak = np.broadcast_to(self.peak, result.width)
+        return result
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         return NotImplemented if options or method != "__call__" else apply(ufunc.__name__, *args)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
+        if function in (np.any, np.all) and options == {"axis": 1, "keepdims": True}:
+            return self.across(function.__name__)
         return apply(function.__name__, *args) if function in (np.where, np.clip) else NotImplemented
 
     def __getitem__(self, columns: Any) -> "Value":
-        picked = np.arange(self.width)[columns].reshape(-1)
+        """Some columns, as `value[columns]` or `value[:, columns]`."""
+        picked = np.arange(self.width)[columns[1] if isinstance(columns, tuple) else columns].reshape(-1)
         if np.array_equal(picked, np.arange(self.width)):
             return self
+        if self.op == "constant":
+            return constant(self.data[picked], self.name, self.kind)
         return Value("take", [self], len(picked), self.kind, picked, self.peak[picked])
 
     def across(self, op: str) -> "Value":
@@ -133,13 +159,20 @@ class Function:
                 known[node] = value.astype(types[node.kind], copy=False)
         return [known[node] for node in self.results.values()]
 
+    def run_in_blocks(self, x: Array) -> Array:
+        """The first result on any number of rows, in memory that does not grow with them."""
+        result = np.empty((len(x), self.result.width))
+        for block in blocks(len(x), max(BLOCK_VALUES // sum(node.width for node in self.nodes), 64)):
+            result[block] = self.run(x[block])[0]
+        return result
 
-def ordered(results: Iterable[Value]) -> list[Value]:
-    """The nodes that these values need, each after its arguments."""
+
+def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """The nodes that these values need besides the known ones, each after its arguments."""
     done: dict[Value, None] = {}
-    waiting = list(results)[::-1]
+    waiting = [node for node in results if node not in known][::-1]
     while waiting:
-        missing = [arg for arg in waiting[-1].args if arg not in done]
+        missing = [arg for arg in waiting[-1].args if arg not in done and arg not in known]
         if missing:
             waiting += missing[::-1]
         else:
@@ -161,6 +194,10 @@ def _run(node: Value, args: list[Array], real: type) -> Array:
             # numpy multiplies floats many times faster than integers, and a double holds these sums exactly.
             h = args[0].astype(float) if node.kind == "i" and node.peak.max() < 2**52 else args[0]
             return h @ node.data.matrix.T.astype(h.dtype) + args[1]
+        case "matmul":
+            units, inputs = node.data.weights.shape
+            matrices = args[0].reshape(len(args[0]), inputs, node.width // units)
+            return (node.data.weights.astype(real) @ matrices).reshape(len(matrices), node.width)
         case "clip":  # np.clip takes as long as five other calls
             return np.minimum(np.maximum(args[0], args[1]), args[2])
         case "lookup":
@@ -216,6 +253,9 @@ def _simplest(op: str, given: Sequence[Any]) -> Value:
     args = [_as_value(arg, floats) for arg in given]
     if floats and op in NEUTRAL:  # numpy counts a truth value as 0 or 1
         args = [where(arg, 1.0, 0.0) if arg.kind == "b" else arg for arg in args]
+    if floats and all(arg.op == "constant" for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(getattr(np, op)(*(arg.data for arg in args)))
     single = [arg.data[0] if arg.op == "constant" and arg.width == 1 else None for arg in args]
     if op in NEUTRAL and single[1] == NEUTRAL[op]:
         return args[0]
@@ -263,6 +303,8 @@ def clip(value: Value, low: Any, high: Any) -> Value:
 def rows(values: Any, like: Value) -> Value:
     """A constant as a value with as many rows as `like`."""
     fixed = constant(values, "values")
+    while like.args:  # down to the input, so that nothing is computed just for its number of rows
+        like = next(arg for arg in like.args if arg.op != "constant")
     return Value("rows", [fixed, like], np.size(values), fixed.kind, peak=fixed.peak)
 
 
@@ -290,6 +332,14 @@ def dense(h: Value, weights: Links | Array, biases: Array | float = 0.0) -> Valu
         h, links = h[read], Links(links.weights[:, read], links.bits, shifts[:, read])
     peak = np.abs(links.matrix.astype(float)) @ h.peak + np.abs(biases) if h.kind == "i" else None
     return Value("dense", [h, constant(biases, "biases")], len(biases), h.kind, links, peak)
+
+
+def matmul(weights: Array, h: Value) -> Value:
+    """weights @ the matrix that h holds in row-major order."""
+    columns = h.width // weights.shape[1]
+    if columns == 1:
+        return dense(h, weights)
+    return Value("matmul", [h], len(weights) * columns, "f", Links(np.asarray(weights, dtype=float)))
 
 
 def lookup(table: Array, index: Value) -> Value:

@@ -1,95 +1,126 @@
-"""Prediction intervals. They are symmetric in each head's normalized units, and their ends are mapped back."""
+"""Prediction intervals, as a graph. They are symmetric in each head's normalized units, and are then mapped back.
 
-from functools import lru_cache
+The coverage enters through `levels`, which is a value and not a constant, so that one graph serves every coverage.
+"""
+
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
-from ..core.maps import Asinh, Logit, Sign
+from ..core.maps import Asinh, Direct, Logit, Sign
+from ..graph import Value, by_map, dense, join, physical, rows, transformed, where
+from .evaluation import Evaluation, field_values, placed, replaced
 from .members.stack import Stack, find_cliffs
 from .parts import Head
 from .structure import Structure
 
+Ends = list[Any]  # the low and the high one
 
-class Intervals:
-    """Works on all entries of a model's `tail` at once, so that further heads cost a row no further calls."""
 
-    def __init__(self, model: Structure) -> None:
-        heads = model.heads
-        self.model, self.widths = model, [len(head.outputs) for head in heads]
-        self.two_valued, self.on_cliffs = (
-            np.flatnonzero(np.repeat([test(head) for head in heads], self.widths)) for test in (_two_valued, _has_cliff)
-        )
-        self.parts = model.tail.select(self.two_valued), model.tail.select(self.on_cliffs)
-        self.squared_basis = None if model.field is None else model.field.basis**2
-        self.quantiles = lru_cache(8)(lambda c: np.repeat([h.calibration.quantile(c) for h in heads], self.widths))
+def levels_for(model: Structure, coverage: float) -> Array:
+    """The quantile of each head, that of the field, and the log-odds beyond which one of two values is ruled out."""
+    of_field = 0.0 if model.field is None else model.field.calibration.quantile(coverage)
+    quantiles = [head.calibration.quantile(coverage) for head in model.heads]
+    return np.array([*quantiles, of_field, np.log((1 + coverage) / (1 - coverage))])
 
-    def __call__(self, p: Array, coverage: float) -> Array:
-        """The low and the high ends (2, n, m) at inputs p, with no policy on either side."""
-        model, (first, factors, coefficients), tail = self.model, self.model.wiring, self.model.tail
-        read = [head.inputs.forward(p) for head in model.heads]
-        centre, doubt = np.concatenate([head.mixture.moments(n) for head, n in zip(model.heads, read)], axis=2)
-        found, ends = self._tail_ends(read, centre, doubt, coverage), np.empty((2, len(p), len(model.outputs)))
-        ends[..., tail.columns[first]] = found[..., first]
-        if (field := model.field) is not None:  # which has a calibration of its own
-            doubt = (doubt * tail.normalizer.scale**2)[:, coefficients] @ self.squared_basis
-            centre = tail.inverse(centre)[:, coefficients] @ field.basis
-            half_width = field.calibration.half_width(doubt, coverage)
-            ends[..., field.outputs.columns] = _mapped_back(field.outputs, centre, half_width)
-        if factors.size:
-            signed = tail.columns[factors]
-            products = ends[:, None, :, signed] * found[..., factors]
-            ends[..., signed] = products.min(axis=(0, 1)), products.max(axis=(0, 1))
+
+def variances(found: Evaluation) -> Value:
+    """The predictive variance of each normalized entry of the model's `tail`."""
+    return join(found.at(i, head.mixture.variance) for i, head in enumerate(found.model.heads))
+
+
+def field_variance(model: Structure, variance: Value) -> Value:
+    """What the `variances` of its coefficients put on the normalized field."""
+    field: Any = model.field
+    coefficients = model.wiring[2]
+    return dense(variance[coefficients] * model.tail.normalizer.scale[coefficients] ** 2, field.basis.T**2)
+
+
+def interval(found: Evaluation, levels: Value) -> Ends:
+    """The ends for each output, with no policy on either side."""
+    model, variance = found.model, variances(found)
+    _, signs, coefficients = model.wiring
+    of_tail, of_field = _tail_ends(found, variance, levels), [None, None]
+    if model.field is not None:  # which has a calibration of its own
+        half_width = levels[-2] * _root(field_variance(model, variance) + model.field.calibration.floor**2)
+        values = physical(model.tail, found.centre)[coefficients]
+        of_field = _sorted(model.field.outputs, [field_values(model, values, s) for s in (-half_width, half_width)])
+    ends = [placed(model, *parts) for parts in zip(of_tail, of_field)]
+    if signs.size:
+        signed = model.tail.columns[signs]
+        products = [size[signed] * sign[signs] for size in ends for sign in of_tail]
+        ends = [replaced(end, signed, reduce(pick, products)) for end, pick in zip(ends, (np.minimum, np.maximum))]
+    return ends
+
+
+def _root(variance: Any) -> Any:
+    return np.sqrt(np.maximum(variance, 0.0))  # a variance that is a difference can round to below 0
+
+
+def _tail_ends(found: Evaluation, variance: Value, levels: Value) -> Ends:
+    heads, tail, centre = found.model.heads, found.model.tail, found.centre
+    owners = np.repeat(np.arange(len(heads)), [len(head.outputs) for head in heads])
+    half_width = levels[owners] * _root(join(_squared_floor(found, i) for i in range(len(heads))) + variance)
+    ends = _sorted(tail, [physical(tail, centre - half_width), physical(tail, centre + half_width)])
+    for i, head in enumerate(heads):
+        own = np.flatnonzero(owners == i)
+        if _is_two_valued(head):
+            special = _either_value(head.outputs, centre[own], levels[-1])
+        elif _has_cliff(head):
+            special = _across_cliffs(found, i, half_width[own])
+        else:
+            continue
+        ends = [replaced(end, own, values) for end, values in zip(ends, special)]
+    return ends
+
+
+def _squared_floor(found: Evaluation, i: int) -> Any:
+    head = found.model.heads[i]
+    floor, noise = np.broadcast_to(head.calibration.floor, len(head.outputs)), head.calibration.noise
+    return rows(floor**2, found.p) if noise is None else np.exp(found.at(i, noise.mean) * 2.0) * floor**2
+
+
+def _sorted(transform: Transform, ends: Ends) -> Ends:
+    """The lesser and the greater of two physical values, within their maps' domains."""
+    if all(isinstance(m, Direct) for m in transform.maps):
         return ends
-
-    def _tail_ends(self, read: list[Array], centre: Array, doubt: Array, coverage: float) -> Array:
-        heads = self.model.heads
-        floors = [np.broadcast_to(h.calibration.floor_at(n), (len(n), len(h.outputs))) for h, n in zip(heads, read)]
-        half_width = self.quantiles(coverage) * np.sqrt(np.hstack(floors) ** 2 + doubt)
-        ends = _mapped_back(self.model.tail, centre, half_width)
-        if (own := self.two_valued).size:
-            ends[..., own] = _either_value(self.parts[0], centre[:, own], coverage)
-        if (own := self.on_cliffs).size:
-            values = [[member(n) for member in head.members] for head, n in zip(heads, read)]
-            extremes = [np.hstack([end(each, axis=0) for each in values])[:, own] for end in (np.min, np.max)]
-            ends[..., own] = _across_cliffs(self.parts[1], centre[:, own], half_width[:, own], extremes)
-        return ends
+    # An inverse may fall, as that of neg_log does. Rounding can put an end on the very edge, such as 1 under logit.
+    limits = np.tile([[-np.inf], [np.inf]], len(transform))
+    for m, entries in transform.by_map.items():
+        with np.errstate(all="ignore"):
+            edges = np.sort(m.inverse(np.array([-np.inf, np.inf])))
+            inside = np.where(m.accepts(edges) & np.isfinite(edges), edges, np.nextafter(edges, m.inverse(0.0)))
+        limits[:, entries] = inside[:, None]
+    return [np.clip(pick(*ends), *limits) for pick in (np.minimum, np.maximum)]
 
 
-def _two_valued(head: Head) -> bool:
+def _is_two_valued(head: Head) -> bool:
     return isinstance(head.outputs.maps[0], Sign | Logit) and not head.calibration.floor.any()
+
+
+def _either_value(transform: Transform, centre: Value, limit: Value) -> Ends:
+    """For entries that give the log-odds of two values: reach to each that is likelier than a tail of the interval."""
+    odds, value = transformed(transform, centre), physical(transform, centre)
+    lowest = np.array([-1.0 if isinstance(m, Sign) else 0.0 for m in transform.maps])
+    return [where(odds < limit, lowest, value), where(odds > -limit, 1.0, value)]
 
 
 def _has_cliff(head: Head) -> bool:
     signed = all(isinstance(m, Asinh) for m in head.outputs.maps)
-    return signed and any(isinstance(m, Stack) and find_cliffs(m.network) for m in head.members)
+    return signed and any(isinstance(member, Stack) and find_cliffs(member.network) for member in head.members)
 
 
-def _either_value(transform: Transform, centre: Array, coverage: float) -> Array:
-    """For entries that give the log-odds of two values: reach to each that is likelier than a tail of the interval."""
-    odds, value = transform.normalizer.inverse(centre), transform.inverse(centre)
-    limit, lowest = np.log((1 + coverage) / (1 - coverage)), [-float(isinstance(m, Sign)) for m in transform.maps]
-    return np.array([np.where(odds < limit, lowest, value), np.where(odds > -limit, 1.0, value)])
+def _across_cliffs(found: Evaluation, i: int, half_width: Any) -> Ends:
+    """Ends that are symmetric in physical units, by the slope at whichever member's output makes them widest.
 
-
-def _across_cliffs(transform: Transform, centre: Array, half_width: Array, extremes: list[Array]) -> Array:
-    """Ends that are symmetric in physical units, by the slope at whichever stack's output makes them widest.
-
-    On a cliff, a slight doubt in physical units is an enormous one under asinh, whose inverse would magnify it again.
+    On a cliff, a slight error in physical units is an enormous one under asinh, whose inverse would magnify it again.
     """
-    reach = half_width / np.minimum(*(np.abs(transform.slope(transform.inverse(n))) for n in extremes))
-    value = transform.inverse(centre)
-    return np.array([value - reach, value + reach])
-
-
-def _mapped_back(transform: Transform, centre: Array, half_width: Array) -> Array:
-    both = transform.inverse(np.concatenate([centre - half_width, centre + half_width]))
-    one, other = both[: len(centre)], both[len(centre) :]
-    ends = np.array([np.minimum(one, other), np.maximum(one, other)])  # an inverse may fall, as that of neg_log does
-    for m, entries in transform.by_map.items():
-        # Rounding can put an end on the very edge of the domain, such as 1 under logit.
-        p = ends[..., entries]
-        if not (inside := m.accepts(p) & np.isfinite(p)).all():
-            ends[..., entries] = np.where(inside, p, np.nextafter(p, m.inverse(0.0)))
-    return ends
+    head = found.model.heads[i]
+    values = [physical(head.outputs, found.at(i, member.mean)) for member in head.members]
+    flattest = reduce(np.minimum, (by_map(head.outputs.maps, value, "slope") for value in values))  # type: ignore[arg-type]
+    reach = half_width * np.abs(head.outputs.normalizer.scale) / flattest
+    value = physical(head.outputs, found.means[i])
+    return [value - reach, value + reach]

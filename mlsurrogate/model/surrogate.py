@@ -1,22 +1,24 @@
-"""The built surrogate's answers under its policies, each by the quickest path that serves the rows."""
+"""A built surrogate's answers. Its graphs are compiled when first asked for, and most rows need nothing else."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import OutOfSampleWarning
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
-from .derivatives import differentiate
-from .intervals import Intervals
-from .quick import BatchEvaluator, Circuit, RowEvaluator, safe_limits
+from ..graph import Compiled, Function, Value, argument
+from .evaluation import Evaluation, wired
+from .intervals import field_variance, interval, levels_for, variances
+from .policies import around, message, settled
 from .structure import Structure
 
-BLOCK_ROWS = 1024  # small enough for a layer to stay in the cache, large enough to hide the cost of a numpy call
+BLOCK_ROWS = 1024
 BLOCK_VALUES = 2**20
-FEW_ROWS = 8  # up to this many, Jacobians are quicker one by one
+IN_LIBRARY = ("nan",)  # the policies that give NaN here, where `raise` can raise
 
 
 class Flags(NamedTuple):
@@ -32,25 +34,8 @@ class Model(Structure):
     """Its methods take checked rows (n, d) in physical units, and may run in several threads."""
 
     @cached_property
-    def row(self) -> RowEvaluator:
-        """The quick path for one row. It answers None for a row on which a policy has to act."""
-        return RowEvaluator(self._batch.circuit if self._batch else None, len(self.inputs))
-
-    @cached_property
-    def _batch(self) -> BatchEvaluator | None:
-        return BatchEvaluator(Circuit(self)) if Circuit.suits(self) else None
-
-    @cached_property
-    def _intervals(self) -> Intervals:
-        return Intervals(self)
-
-    @cached_property
-    def _safe(self) -> tuple[Array, Array]:
-        return safe_limits(self.inputs, self.heads)
-
-    @cached_property
-    def _block_rows(self) -> int:
-        return self._batch.most_rows if self._batch else self.row_blocks(BLOCK_ROWS)[0].stop
+    def row_shape(self) -> tuple[int]:
+        return (len(self.inputs),)
 
     def row_blocks(self, count: int) -> list[slice]:
         """Cut a batch so that the memory in use does not grow with its length."""
@@ -60,106 +45,133 @@ class Model(Structure):
         """The outputs (n, m) under the policies; a classifier's are its probabilities."""
         if len(x) == 1:
             return self.predict_row(x[0])[None]
-        if 0 < len(x) <= self._block_rows:
-            return self._predict_block(x)
-        y, complaint = np.empty((len(x), len(self.outputs))), ""
-        for rows in blocks(len(x), self._block_rows):
-            y[rows], said = self._settle(x[rows], *self._raw(x[rows]), rows.start)
-            complaint = complaint or said
-        return _with_warning(y, complaint)
+        return self._answers(self._values, x, ["raw"])[0]
 
     def predict_row(self, p: Array) -> Array:
         """The outputs (m,) for one row (d,)."""
-        y = self.row(p)
-        return self._predict_block(p[None])[0] if y is None else y
-
-    def _predict_block(self, x: Array) -> Array:
-        y, complaint = self._settle(x, *self._raw(x), 0)
-        return _with_warning(np.ascontiguousarray(y), complaint)
+        y = self._values_of_row(p)
+        if y is None and self._clipped_values_of_row:
+            y = self._clipped_values_of_row(p)
+        return self._answers(self._values, p[None], ["raw"])[0][0] if y is None else y
 
     def with_jacobian(self, x: Array) -> tuple[Array, Array]:
         """The outputs (n, m) and their derivatives (n, m, d) from one pass. What a policy clips has no slope."""
-        if 0 < len(x) <= FEW_ROWS and len(served := list(filter(None, map(self.row.with_jacobian, x)))) == len(x):
-            return np.array([y for y, _ in served]), np.array([slopes for _, slopes in served])
-        y, complaint = np.empty((len(x), len(self.outputs))), ""
-        jacobian = np.empty((*y.shape, len(self.inputs)))
-        for rows in self.row_blocks(len(x)):
-            given = np.asarray(x[rows], dtype=float)
-            calm = _within(given, *self._safe)
-            p = given if calm else self.inputs.limit(given)
-            with np.errstate(all="ignore"):
-                raw, jacobian[rows] = differentiate(self, p)
-                if not calm:
-                    raw[self.lost(p, [head.inputs.forward(p) for head in self.heads])] = np.nan
-            y[rows], said = self._settle(given, raw, calm, rows.start)
-            complaint = complaint or said
-            jacobian[rows][y[rows] != raw] = 0
-            jacobian[rows].swapaxes(1, 2)[p != given] = 0
-            jacobian[rows][np.isnan(y[rows])] = np.nan
-        return _with_warning(y, complaint), jacobian
+        if len(x) == 1:
+            y, slopes = self.row_with_jacobian(x[0])
+            return y[None], slopes[None]
+        y, slopes = self._answers(self._slopes, x, ["raw", "jacobian"])
+        return y, slopes.reshape(*y.shape, len(self.inputs))
+
+    def row_with_jacobian(self, p: Array) -> tuple[Array, Array]:
+        """The outputs (m,) and their derivatives (m, d) for one row (d,)."""
+        both, count = self._slopes_of_row(p), len(self.outputs.names)
+        if both is None:
+            both = np.hstack(self._answers(self._slopes, p[None], ["raw", "jacobian"]))[0]
+        return both[:count], both[count:].reshape(count, -1)
 
     def interval(self, x: Array, coverage: float) -> tuple[Array, Array]:
         """The low and high ends (n, m). They are NaN where the prediction is, and an output's `clip` clips them."""
-        y = self.predict(x)
-        ends = np.empty((2, *y.shape))
-        for rows in self.row_blocks(len(x)):
-            with np.errstate(all="ignore"):
-                found = self._intervals(self.inputs.limit(np.asarray(x[rows], dtype=float)), coverage)
-            found = found.clip(*self.outputs.clips)
-            # So that rounding cannot leave the prediction outside an interval of no width.
-            ends[:, rows] = np.minimum(found[0], y[rows]), np.maximum(found[1], y[rows])
-        return ends[0], ends[1]
+        low, high = self._answers(self._ends, x, ["low", "high"], self._levels(coverage))
+        return low, high
 
     def out_of_sample(self, x: Array) -> Flags:
-        """Flag each input, and each output before its policy acts, that lies outside its range."""
+        """Flag each input outside its range or the region, and each output outside its range before its policy acts."""
         inputs, outputs = np.empty(x.shape, dtype=bool), np.empty((len(x), len(self.outputs)), dtype=bool)
-        for rows in blocks(len(x), self._block_rows):
-            inputs[rows], outputs[rows] = self.inputs.outside(x[rows]), self.outputs.outside(self._raw(x[rows])[0])
+        for rows in blocks(len(x), self._values.most_rows):
+            found = settled(self, x[rows], self._results(self.inputs.clipped(x[rows])), IN_LIBRARY)
+            inputs[rows], outputs[rows] = found["inputs_outside"], found["outputs_outside"]
         return Flags(inputs, outputs, np.asarray(inputs.any(axis=1) | outputs.any(axis=1)))
 
-    def _raw(self, x: Array) -> tuple[Array, bool]:
-        """A block's outputs before their policies, and whether its inputs were calm: of no concern to theirs."""
-        quick = self._batch
-        if quick and (raw := quick(x)) is not None:
-            return raw, True
-        p = np.asfortranarray(x, dtype=float)  # from here on, work runs along columns
-        if not quick:
-            calm = _within(p, *self._safe)
-            return self.plainly(p if calm else self.inputs.limit(p)), calm
-        raw, served = quick.unguarded(p := self.inputs.limit(p))
-        finite = np.isfinite(p).all(axis=1)
-        raw[~finite] = np.nan
-        if (extreme := finite & ~served).any():
-            raw[extreme] = self.plainly(p[extreme])
-        return raw, False
+    def raw(self, p: Array) -> Array:
+        """The outputs (n, m) with no policy on either side."""
+        return np.concatenate([self._results(p[rows])["raw"] for rows in blocks(len(p), self._values.most_rows)])
 
-    def _settle(self, p: Array, raw: Array, calm: bool, first_row: int) -> tuple[Array, str]:
-        """Let the policies act on a block. Return its outputs, and what `warn` has to say."""
-        complaint = "" if calm else self.inputs.complaint(p, first_row) or self._lost_rows(p, raw, first_row)
-        if _within(raw, *self.outputs.calm):
-            return raw, complaint
-        said = self.outputs.complaint(raw, first_row)
-        return self.outputs.limit(raw), complaint or said
+    def _results(self, p: Array) -> dict[str, Array]:
+        results = {name: np.empty((len(p), value.width)) for name, value in self._values.function.results.items()}
+        return self._values.block(p, results) or results
 
-    def _lost_rows(self, p: Array, raw: Array, first_row: int) -> str:
-        """Under `warn`, a NaN never comes silently, even from a value close to the range."""
-        speaking = (self.inputs.policies == "warn") | (self.inputs.policies == "raise")
-        for head in self.heads if speaking.any() and np.isnan(raw).any() else ():
-            for j, m in zip(head.inputs.columns, head.inputs.maps):
-                if speaking[j] and not (accepted := m.accepts(p[:, j])).all():
-                    row = int(np.argmin(accepted))
-                    return (
-                        f"input {self.inputs.names[j]!r} is {p[row, j]:.6g} in row {first_row + row}, but its "
-                        f"{m.name} map needs it {m.domain}; the prediction for that row is NaN"
-                    )
-        return ""
+    def combine(self, values: Array) -> Array:
+        """The outputs (n, m) before their policies, from the physical values (n, len(tail)) of the heads."""
+        given = argument("values", len(self.tail))
+        return Function("combine", given, {"y": wired(self, given)}).run_in_blocks(values)
 
+    def field_variance(self, p: Array) -> Array:
+        """The variance (n, outputs served) that its coefficients put on the normalized field."""
+        found = self._evaluation()
+        return Function("variance", found.p, {"y": field_variance(self, variances(found))}).run_in_blocks(p)
 
-def _with_warning(y: Array, complaint: str) -> Array:
-    if complaint:
-        warn(complaint, OutOfSampleWarning)
-    return y
+    def _answers(self, compiled: Compiled, x: Array, names: list[str], levels: Array | None = None) -> list[Array]:
+        """These results under the policies. Only a block that fails the compiled check takes the long way."""
+        answers, said = [np.empty((len(x), compiled.function.results[name].width)) for name in names], ""
+        for rows in blocks(len(x), compiled.most_rows):
+            given, out = x[rows], {name: answer[rows] for name, answer in zip(names, answers)}
+            p = self.inputs.clipped(given)
+            read = p if levels is None else np.hstack([p, levels[None].repeat(len(p), axis=0)])
+            results = compiled.block(read, out)
+            if results is None and "jacobian" in out and p is not given:
+                out["jacobian"].reshape(len(p), -1, p.shape[1]).swapaxes(1, 2)[p != given] = 0
+            elif results is not None:
+                found = settled(self, given, results, IN_LIBRARY)
+                said_here = message(self, given, found, rows.start)
+                said = said or said_here
+                for name, array in out.items():
+                    array[...] = found["y" if name == "raw" else name]
+        if said:
+            warn(said, OutOfSampleWarning)
+        return answers
 
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(self, argument("p", len(self.inputs)))
 
-def _within(p: Array, low: Array, high: Array) -> bool:
-    return np.count_nonzero((p >= low) & (p <= high)) == p.size
+    def _compiled(self, given: Value, results: Mapping[str, Value]) -> Compiled:
+        """With the limits within which no policy has anything to do."""
+        limits: dict[str, Any] = {"inputs": self.inputs.calm, "raw": self.outputs.calm}
+        limits |= {name: np.nan_to_num(self.outputs.clips) for name in ("low", "high") if name in results}
+        alternatives = []
+        for i, boundary in enumerate(self.region):
+            if self.inputs.under(["raise", "warn", "nan"])[boundary.inputs.columns].any():
+                squares = boundary.radii**2
+                limits[f"boundary{i}"] = (
+                    (np.nextafter(squares, np.inf), np.inf) if boundary.excludes else (-np.inf, squares)
+                )
+                alternatives += [] if boundary.excludes else [f"boundary{i}"]
+        return Compiled(Function("model", given, dict(results)), limits, alternatives)
+
+    @cached_property
+    def _values(self) -> Compiled:
+        found = self._evaluation()
+        return self._compiled(found.p, found.results())
+
+    @cached_property
+    def _slopes(self) -> Compiled:
+        found = self._evaluation()
+        return self._compiled(found.p, {"raw": found.outputs, "jacobian": found.jacobian()} | found.results())
+
+    @cached_property
+    def _ends(self) -> Compiled:
+        count = len(self.inputs)
+        given = argument("p_and_levels", count + len(levels_for(self, 0.5)))
+        found = Evaluation(self, given[:count])
+        return self._compiled(given, around(found.outputs, *interval(found, given[count:])) | found.results())
+
+    @cached_property
+    def _levels(self) -> Any:
+        return lru_cache(8)(partial(levels_for, self))
+
+    @cached_property
+    def _values_of_row(self) -> Any:
+        return partial(self._values.row, slice(len(self.outputs)))
+
+    @cached_property
+    def _slopes_of_row(self) -> Any:
+        return partial(self._slopes.row, slice(self._slopes.columns["jacobian"].stop))
+
+    @cached_property
+    def _clipped_values_of_row(self) -> Any:
+        """A second try for a row that `clip` acts on, or None if no column has that policy."""
+        if not (self.inputs.any_clips or self.outputs.any_clips):
+            return None
+        x = argument("x", len(self.inputs))
+        results = Evaluation(self, self.inputs.clipped(x)).results()
+        results["raw"] = self.outputs.clipped(results["raw"])
+        return partial(self._compiled(x, results).row, slice(len(self.outputs)))

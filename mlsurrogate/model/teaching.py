@@ -88,7 +88,7 @@ def _answered(model: Model, x: Array) -> Array:
     margin = high - low + 1e-9 * np.abs(high)
     answered: Any = ~model.out_of_sample(x).inputs.any(axis=1)
     for block in model.row_blocks(len(x)):
-        y = model.plainly(x[block])
+        y = model.raw(x[block])
         answered[block] &= ((y >= low - margin) & (y <= high + margin)).all(axis=1)
     return answered
 

@@ -13,7 +13,7 @@ from ..core.choices import check_choice
 from ..core.columns import POLICIES
 from ..core.text import listing
 from ..data import Settings
-from ..model import MEMBERS, Calibration, Field, Head, HeadReport, Member, Model, Report
+from ..model import MEMBERS, Boundary, Calibration, Field, Head, HeadReport, Member, Model, Report
 from ..model.parts import COVERAGES
 from . import folder
 from .settings import plain, plain_label, settings_from
@@ -74,6 +74,7 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         document["field"] = out.transform("field", "output", field.outputs)
         out.keep("field", basis=field.basis, floor=field.calibration.floor, quantiles=field.calibration.quantiles)
     document["heads"] = [out.head(i, head, told) for i, (head, told) in enumerate(zip(model.heads, report.heads))]
+    document["region"] = [out.boundary(i, boundary) for i, boundary in enumerate(model.region)]
     document["members"] = out.members
     document["report"] = out.report(report)
     return document, out.arrays
@@ -108,6 +109,12 @@ class _Encoder:
         if calibration.noise is not None:
             table["noise"] = [self.member(calibration.noise)]
         return table | self.transform(prefix, "input", head.inputs) | self.transform(prefix, "output", head.outputs)
+
+    def boundary(self, number: int, boundary: Boundary) -> dict[str, Any]:
+        prefix = f"boundary{number}"
+        self.keep(prefix, projection=boundary.projection, centres=boundary.centres, radii=boundary.radii)
+        told = {"number": number, "reason": boundary.reason, "excludes": bool(boundary.excludes)}
+        return told | self.transform(prefix, "input", boundary.inputs)
 
     def member(self, member: Member) -> int:
         """List a member after those that it is made of, and return its number."""
@@ -165,7 +172,11 @@ def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     if classes is not None and classes.shape != (len(outputs),):
         raise ValueError(f"there are {classes.size} classes but {len(outputs)} outputs")
     report = _Part("report", document["report"], arrays).report(told)
-    return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]))
+    boundaries = enumerate(_in_order("region", document["region"]))
+    region = tuple(_Part(f"boundary{i}", table, arrays).boundary(len(inputs)) for i, table in boundaries)
+    if f"boundary{len(region)}.radii" in arrays:
+        raise ValueError("a boundary of the region is missing")
+    return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]), region)
 
 
 def _in_order(key: str, stanzas: Sequence[Table]) -> list[Table]:
@@ -243,6 +254,12 @@ class _Part:
             (noise,) = self.members("noise", len(start), len(ending))
         members = self.members("members", len(start), len(ending))
         return Head(start, members, self.array("weights"), ending, self.calibration(len(ending), noise))
+
+    def boundary(self, inputs: int) -> Boundary:
+        balls = self.array("projection", (-1, -1)), self.array("centres", (-1, -1)), self.array("radii")
+        return Boundary(
+            self.transform("input", inputs), *balls, bool(self.table["excludes"]), str(self.table["reason"])
+        )
 
     def members(self, key: str, inputs: int, outputs: int) -> tuple[Member, ...]:
         numbers = self.array(key, dtype=int).tolist()

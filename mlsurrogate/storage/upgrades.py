@@ -17,6 +17,7 @@ def upgraded(old: Mapping[str, Any], old_arrays: Mapping[str, Array]) -> tuple[d
     """The document and the arrays of the same model in format 3."""
     document, arrays = deepcopy(dict(old)), dict(old_arrays)
     _number_columns(document)
+    document["region"] = []
     ends = {f"head{i}": table for i, table in enumerate(document["heads"])}
     for prefix, table in (ends | ({"field": document["field"]} if "field" in document else {})).items():
         for side in ("output",) if prefix == "field" else ("input", "output"):

@@ -10,9 +10,10 @@ import numpy as np
 from ...core import Map, Ranges, Transform
 from ...core.arrays import Array
 from ...core.maps import AbsLog, Direct, Sign
-from ...graph import NAN, Function, Value, apply, argument, clip, constant, function, where
+from ...graph import NAN, Function, Value, apply, argument, by_map, clip, constant, function, where
 from ...model import Model
-from ..floats import GIVE_NAN, by_map, clipped, multiplied, outside
+from ...model.evaluation import multiplied
+from ...model.policies import GIVE_NAN
 from .formats import fraction_for, largest
 
 MOST = largest(32)
@@ -149,13 +150,13 @@ class Ports:
         columns = self.all("column")
 
         def body(x: Value) -> Value:
-            p = clipped(self.ranges, x).named("inputs")
+            p = self.ranges.clipped(x).named("inputs")
             t = by_map(tuple(port.map for port in self.each), p[columns], "forward").named("transformed")
             exact = (t - constant(self.all("offset"), "offsets")) * constant(2.0 ** self.all("fraction"), "scales")
             q = clip(apply("rint", exact), -MOST, MOST).named("rounded")
             low, high = self.limits(q)
             graded = constant([port.map != Sign() for port in self.each], "graded")
-            hidden = outside(self.ranges, x)[columns] & graded & (q >= low) & (q <= high)
+            hidden = self.ranges.outside(x)[columns] & graded & (q >= low) & (q <= high)
             q = where(hidden, where(q - low < high - q, low - 1, high + 1), q)
             return where(apply("isfinite", t), q, NAN)
 
@@ -169,6 +170,6 @@ class Ports:
             t = q * constant(0.5 ** self.all("fraction"), "units") + constant(self.all("offset"), "offsets")
             p = by_map(tuple(port.map for port in self.each), t.named("transformed"), "inverse").named("physical")
             y = multiplied(p[:count], columns[count:], p[count:]) if len(self) > count else p
-            return where(q[:count] == NAN, np.nan, clipped(self.ranges, y))
+            return where(q[:count] == NAN, np.nan, self.ranges.clipped(y))
 
         return function("from_codes", argument("q", len(self)), body)

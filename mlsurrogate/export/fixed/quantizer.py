@@ -14,9 +14,8 @@ from ...core.choices import check_number, warn
 from ...data.frames import columns_like
 from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
-from ...model import Head, Model, Stack
+from ...model import Head, Model, Stack, describe
 from ...model.teaching import NEGLIGIBLE, ROUGHEST, TEACHING_ROWS, draw_rows, taught
-from .. import floats
 from ..fidelity import USELESS, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
 from ..files import model_of
 from .correction import corrections, rounded
@@ -137,7 +136,7 @@ class _Job:
             if y.shape != (len(rows), len(outputs)):
                 raise ValueError(f"y has shape {y.shape}, but x and the model call for {(len(rows), len(outputs))}")
             y = y[kept].astype(float)
-        reference = outputs_of(model, floats.describe(model), rows[kept])
+        reference = outputs_of(model, describe(model), rows[kept])
         if np.isnan(reference).all():
             raise ValueError("the model gives NaN for every row of x; pass rows like those it was built from")
         return cls(model, x is not None, rows[kept], reference, y, target)

@@ -7,10 +7,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ...core.arrays import Array, blocks
+from ...core.arrays import Array
 from ...graph import Function, Value, argument, rows
-
-BLOCK_VALUES = 2**20  # in all nodes of a graph together, while it runs on a block of rows
 
 
 class Stored(Protocol):
@@ -70,11 +68,11 @@ class Member:
 
     def __call__(self, n: Array) -> Array:
         """The mean (rows, outputs) at rows n."""
-        return in_blocks(self._mean, n)
+        return self._mean.run_in_blocks(n)
 
     def moments(self, n: Array) -> tuple[Array, Array]:
         """The mean and the variance at rows n."""
-        return self(n), in_blocks(self._variance, n)
+        return self(n), self._variance.run_in_blocks(n)
 
     def deviations(self, n: Array) -> Array:
         """How far posterior samples (rows, outputs, samples) lie from the mean.
@@ -82,7 +80,7 @@ class Member:
         They are scaled so that their squares sum to the variance, and their products between two rows to the
         covariance. A kind without samples has the one whose size is the standard deviation.
         """
-        return np.sqrt(np.maximum(in_blocks(self._variance, n), 0))[..., None]
+        return np.sqrt(np.maximum(self._variance.run_in_blocks(n), 0))[..., None]
 
     @cached_property
     def _mean(self) -> Function:
@@ -96,10 +94,3 @@ class Member:
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached
-
-
-def in_blocks(function: Function, n: Array) -> Array:
-    result = np.empty((len(n), function.result.width))
-    for block in blocks(len(n), max(BLOCK_VALUES // sum(node.width for node in function.nodes), 64)):
-        result[block] = function.run(n[block])[0]
-    return result

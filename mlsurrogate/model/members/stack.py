@@ -14,7 +14,7 @@ from ...core.arrays import Array, blocks
 from ...core.layers import SIZE
 from ...core.network import lay_out
 from ...graph import Function, Value, activation, argument, dense, gradients, join, rows
-from .base import Member, Stored, in_blocks
+from .base import Member, Stored
 
 
 def find_cliffs(network: Network) -> list[int]:
@@ -127,7 +127,7 @@ class Stack(Member):
         if not len(self.samples):
             return np.empty(shape)
         given = argument("n", self.inputs)
-        moves = in_blocks(Function("moves", given, {"moves": join(self._moves(given))}), n)
+        moves = Function("moves", given, {"moves": join(self._moves(given))}).run_in_blocks(n)
         return moves.reshape(shape) / len(self.samples) ** 0.5
 
     def stored(self) -> dict[str, Any]:

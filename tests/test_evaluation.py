@@ -1,4 +1,4 @@
-"""The quick paths, for one row and for blocks, against the plain evaluation and against finite differences."""
+"""The compiled graph, for one row and for blocks, against the plain evaluation and against finite differences."""
 
 import pickle
 import sys
@@ -9,13 +9,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from judge import plainly
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlsurrogate.core import ACTIVATIONS, MAPS, Network, Normalizer, OutOfSampleError, Ranges, Transform, arrays
+from mlsurrogate.core import (
+    ACTIVATIONS,
+    MAPS,
+    Network,
+    Normalizer,
+    OutOfSampleError,
+    OutOfSampleWarning,
+    Ranges,
+    Transform,
+)
 from mlsurrogate.core.columns import POLICIES
 from mlsurrogate.core.maps import AbsLog, Asinh, Direct, Log, OffsetLog, Sign
+from mlsurrogate.graph import Compiled, Function, activation, argument
+from mlsurrogate.graph.compiled import kernels
 from mlsurrogate.model import Calibration, Field, Head, Model, Report, Stack
-from mlsurrogate.model.quick import kernels
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (1300, 3))
 INSIDE = 0.2 + 0.7 * (X - 0.1)
@@ -47,15 +58,15 @@ def field():
     return model(head(7), head(3), head([8, 9], stacks=2), head(0), outputs=7, field=Field(basis, served, UNCALIBRATED))
 
 
-def bent(slot, *bends, **more):
-    """A head that lists the columns once for each stack, with that stack's bends."""
+def warped(slot, *rates, **more):
+    """A head that lists the columns once for each stack, with that stack's rates."""
     maps = (Log(), Direct(), Log())
-    plain = head(slot, maps=maps * len(bends), columns=(0, 1, 2) * len(bends), stacks=len(bends), **more)
+    plain = head(slot, maps=maps * len(rates), columns=(0, 1, 2) * len(rates), stacks=len(rates), **more)
     stacks = []
     for k, stack in enumerate(plain.members):
         mask = stack.network.mask.copy()
-        stack.network.matrices(mask)[0][:, :-1] = np.arange(3 * len(bends)) // 3 == k
-        stacks.append(Stack.measured(stack.network.with_mask(mask).warped(np.ravel(bends)), plain.inputs.forward(X)))
+        stack.network.matrices(mask)[0][:, :-1] = np.arange(3 * len(rates)) // 3 == k
+        stacks.append(Stack.measured(stack.network.with_mask(mask).warped(np.ravel(rates)), plain.inputs.forward(X)))
     return replace(plain, members=tuple(stacks))
 
 
@@ -64,9 +75,11 @@ def raised(low):
 
 
 FORMS = {
-    "bends": model(bent(0, [0.3, -2.0, 1e-12])),
-    "bends of each stack": model(bent(0, [0.3, 0, -0.1], [0, 0, 0], [-1.0, 0.5, 0]), head(1), bent(2, [0, 0.01, 0])),
-    "bent planes": model(bent(0, [0.3, -0.5, 0], hidden=()), bent(np.arange(1, 9), [0, 0.5, 0], hidden=())),
+    "warps": model(warped(0, [0.3, -2.0, 1e-12])),
+    "warps of each stack": model(
+        warped(0, [0.3, 0, -0.1], [0, 0, 0], [-1.0, 0.5, 0]), head(1), warped(2, [0, 0.01, 0])
+    ),
+    "warped planes": model(warped(0, [0.3, -0.5, 0], hidden=()), warped(np.arange(1, 9), [0, 0.5, 0], hidden=())),
     "activations by layer": model(head(0, hidden=(4, 4, 4), activation=["squareplus", "sin", "squareplus", "linear"])),
     "cliff": model(
         head(0, hidden=(4, 2, 1), activation=["tanh", "exp", "asinh", "linear"], ending=Asinh(0.1)), head(1)
@@ -87,13 +100,15 @@ FORMS = {
     "every activation and depth": model(
         *(head(j, hidden=(4,) * (j % 4), activation=name, stacks=1 + j % 3) for j, name in enumerate(ACTIVATIONS))
     ),
-    "one tap each": model(
+    "one output each": model(
         head(0, hidden=(4,), activation="sin"), head(1, hidden=(3, 4, 5), stacks=2), head(2, hidden=())
     ),
     "several chains": model(head(1, hidden=(50, 50), stacks=3), head(0, hidden=(150,), activation="squareplus")),
     "more outputs than units": model(head(np.arange(600), stacks=2)),
     "sign after magnitude": model(head(0, ending=AbsLog()), head(1), head(0, hidden=(3,), ending=Sign())),
     "sign before magnitude": model(head(1, hidden=(3,), ending=Sign()), head(0), head(1, ending=AbsLog())),
+    "pools": model(head(0, hidden=(8, "pm", 4, "pa"))),
+    "wide": model(head(0, hidden=(300, 300))),
     "field": field(),
     "field with a sign": replace(field(), heads=(head(1, hidden=(3,), ending=Sign()), *field().heads)),
     "classes": model(head([0, 1, 2], activation="silu", stacks=2), classes=np.arange(3)),
@@ -102,102 +117,113 @@ FORMS = {
 
 @pytest.fixture(params=[False, True], ids=["table", "numpy's tanh"])
 def either_tanh(request, monkeypatch):
-    monkeypatch.setattr(arrays, "tanh_is_vectorised", lambda: request.param)
+    monkeypatch.setattr(kernels, "tanh_is_vectorised", lambda: request.param)
 
 
-def assert_quick_paths_agree(built, x):
-    built, expected = replace(built), built.plainly(x)  # a copy has no programs yet
+def assert_compiled_check_passes(built, x):
+    """Or the plain run, which mends rows that are not finite, would hide a fault of the compiled one."""
+    for compiled in (built._values, built._slopes):
+        assert all(compiled.block(x[:count], {}) is None for count in (1, 3, 9, min(100, compiled.most_rows)))
+
+
+def assert_agrees_with_the_judge(built, x):
+    built, expected = replace(built), plainly(built, x)  # a copy has no programs yet
     close = {"rtol": 1e-11, "atol": 1e-13}
     for count in (2, 3, 9, 37, 100, len(x), 9):
         assert_allclose(built.predict(x[:count]), expected[:count], **close)
-    assert built._batch(x[:5]) is not None
+    assert_compiled_check_passes(built, x)
     for p, y, of_block in zip(x[:4], expected, built.with_jacobian(x[:20])[1]):
-        assert_allclose(built.row(p), y, **close)
-        value, slopes = built.row.with_jacobian(p)
+        assert_allclose(built.predict_row(p), y, **close)
+        value, slopes = built.row_with_jacobian(p)
         assert_allclose(value, y, **close)
         assert_allclose(slopes, of_block, rtol=1e-9, atol=1e-12)
         steps = 1e-6 * np.eye(len(p))
-        assert_allclose(slopes, (built.plainly(p + steps) - built.plainly(p - steps)).T / 2e-6, rtol=1e-6, atol=1e-8)
+        assert_allclose(slopes, (plainly(built, p + steps) - plainly(built, p - steps)).T / 2e-6, rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_model(form, either_tanh):
-    assert_quick_paths_agree(FORMS[form], INSIDE)
+    assert_agrees_with_the_judge(FORMS[form], INSIDE)
 
 
 def test_an_exponential_may_saturate_the_layer_after_it(either_tanh):
     steep = head(0, activation=["exp", "tanh", "linear"])
     steep.members[0].network.matrices()[0][...] *= 40
-    assert_allclose(model(steep).predict(INSIDE), model(steep).plainly(INSIDE), atol=1e-12)
+    assert_allclose(model(steep).predict(INSIDE), plainly(model(steep), INSIDE), atol=1e-12)
 
 
 @pytest.mark.parametrize("name", MAPS)
 def test_every_input_map(name):
     side = -1 if name == "neg_log" else 1
     built = model(head(0, maps=(MAPS[name](), Direct(), MAPS[name]()), x=side * X), x=side * X)
-    assert_quick_paths_agree(built, side * INSIDE)
+    assert_agrees_with_the_judge(built, side * INSIDE)
 
 
-@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "silu", "squareplus"])
-def test_kernels_keep_every_digit(activation, either_tanh):
-    z = np.concatenate(
-        [np.linspace(-45, 45, 100_001), np.geomspace(1e-300, 1e11, 999), -np.geomspace(1e-300, 1e11, 999)]
-    )
-    chosen = kernels.kernel(activation, z.size, slopes=False)
-    g, exact = chosen.rate * z, z.astype(np.longdouble)
-    for step in chosen.steps(g, np.empty((kernels.SPARES, z.size)), None):
-        step()
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "squareplus"])
+def test_kernels_keep_every_digit(name, either_tanh):
+    far = np.geomspace(1e-300, 1e15, 1024)
+    z, given = np.concatenate([np.linspace(-45, 45, 98 * 1024), far, -far]), argument("z", 1)
+    compiled, found = Compiled(Function("f", given, {"a": activation(name)(given)}), {}), np.empty((100, 1024, 1))
+    for block, out in zip(z.reshape(found.shape), found):
+        assert compiled.block(block, {"a": out}) is None
+    exact = z.astype(np.longdouble)
     sigmoid = (1 + np.tanh(exact / 2)) / 2
     truth = {"tanh": np.tanh(exact), "sigmoid": sigmoid, "silu": exact * sigmoid}
     truth["squareplus"] = (exact + np.hypot(exact, 2)) / 2 - 1
-    size = 1 if activation in ("tanh", "sigmoid") else 1 + np.abs(z)
-    assert np.max(np.abs(chosen.gain * g + chosen.lift - truth[activation]) / size) < 8e-16
+    size = 1 if name in ("tanh", "sigmoid") else 1 + np.abs(z)
+    assert np.max(np.abs(found.ravel() - truth[name]) / size) < 8e-16
 
 
 def test_a_large_offset_costs_no_digits():
     x = X + np.array([1e9, 0, 0])
     built = model(head(0, x=x), x=x)
-    assert_allclose(built.row(x[0]), built.plainly(x[:1])[0], rtol=1e-13)
-    assert_allclose(built.predict(x), built.plainly(x), atol=1e-14)
+    assert_allclose(built.predict_row(x[0]), plainly(built, x[:1])[0], rtol=1e-13)
+    assert_allclose(built.predict(x), plainly(built, x), atol=1e-14)
 
 
 def test_bounds_far_wider_than_the_data_give_right_values(either_tanh):
     far = np.geomspace(1e11, 1e15, 1024)[:, None] * np.array([1, 0, 0])
     built = model(head(0), x=np.vstack([-far, X, far]))
-    assert_allclose(built.predict(far), built.plainly(far), atol=1e-13)
+    assert_allclose(built.predict(far), plainly(built, far), atol=1e-13)
 
 
 @pytest.mark.parametrize("value", [-5.0, 0.0, 0.0999, 0.5, 0.9001, 7.0, 1e300, np.inf, np.nan])
 @pytest.mark.parametrize("policy", POLICIES)
-def test_a_row_is_served_only_if_no_policy_but_clip_acts(policy, value):
+def test_a_single_row_meets_its_policy(policy, value):
     built, p = model(head(0, maps=(Log(), Direct(), Direct())), policy=policy), np.array([value, 0.5, 0.5])
-    y, both = built.row(p), built.row.with_jacobian(p)
-    served = value == 0.5 or (policy in ("warn", "ignore") and value in (0.0999, 0.9001))
-    served |= (policy, value) == ("ignore", 7.0)
-    assert (both is not None) == served
-    assert (y is not None) == (served or (policy == "clip" and not np.isnan(value)))
-    if y is not None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            assert_allclose(y, built.predict(p[None])[0], rtol=1e-12)
+    inside, near = value == 0.5, value in (0.0999, 0.9001)
+    if (policy == "raise" and not inside) or (policy == "warn" and not np.isfinite(value)):
+        with pytest.raises(ValueError, match="'x0' is"):
+            built.predict_row(p)
+        return
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        y, (same, slopes) = built.predict_row(p), built.row_with_jacobian(p)
+    assert len(said) == (2 if policy == "warn" and not (inside or near) else 0)
+    read = p.clip(built.inputs.low, built.inputs.high) if policy == "clip" else p
+    expected = [np.nan] if policy == "nan" and not inside else plainly(built, read[None])[0]
+    assert_allclose([y, same], [expected] * 2, rtol=1e-12)
+    assert np.isnan(slopes).all() == np.isnan(expected).all()
+    if policy == "clip" and not np.isnan(value):
+        assert (slopes[0, 0] != 0) == inside
 
 
 @pytest.mark.parametrize("name", ["abs_log", "sign"])
-def test_a_hole_in_a_domain_is_left_to_the_general_path(name):
+def test_a_hole_in_a_domain_gives_nan(name):
     built = model(head(0, maps=(MAPS[name](),) * 3, x=X - 0.5), x=X - 0.5, policy="ignore")
-    assert built.row(np.zeros(3)) is None
+    assert np.isnan(built.predict_row(np.zeros(3))).all()
     assert np.isnan(built.predict(np.zeros((2, 3)))).all()
     assert built.out_of_sample(np.zeros((2, 3))).rows.all()
 
 
-def test_a_bend_does_not_hide_a_value_outside_the_domain_of_its_map():
-    built, x = model(bent(0, [0.5, 0, 0]), policy="ignore"), np.array([[0.0, 0.5, 0.5], [0.5, 0.5, 0.5]])
-    for result in (built.predict(x), built.plainly(x), *built.with_jacobian(x), *built.interval(x, 0.9)):
+def test_a_warp_does_not_hide_a_value_outside_the_domain_of_its_map():
+    built, x = model(warped(0, [0.5, 0, 0]), policy="ignore"), np.array([[0.0, 0.5, 0.5], [0.5, 0.5, 0.5]])
+    for result in (built.predict(x), plainly(built, x), *built.with_jacobian(x), *built.interval(x, 0.9)):
         assert np.isnan(result[0]).all() and np.isfinite(result[1]).all()
 
 
-def test_a_stack_s_doubt_needs_only_the_entries_that_it_reads():
-    both = bent(0, [0.3, 0, -0.1], [-1.0, 0.5, 0])
+def test_a_stack_s_samples_need_only_the_entries_that_it_reads():
+    both = warped(0, [0.3, 0, -0.1], [-1.0, 0.5, 0])
     stack, n = both.members[1], both.inputs.forward(X)
     direction = np.random.default_rng(0).normal(size=stack.network.mask.size) * stack.network.mask
     values, rates = stack(n), replace(stack, samples=direction[None]).deviations(n)
@@ -210,7 +236,7 @@ def test_one_odd_row_in_a_block_meets_its_policy():
     x, heads = INSIDE.copy(), [head(0, maps=(Log(), Direct(), Direct()))]
     x[1100, 0] = -1.0
     clipped = model(*heads, policy="clip")
-    expected = clipped.plainly(x.clip(clipped.inputs.low, clipped.inputs.high))
+    expected = plainly(clipped, x.clip(clipped.inputs.low, clipped.inputs.high))
     assert_allclose(clipped.predict(x), expected, atol=1e-13)
     expected[1100] = np.nan
     for policy in ("nan", "ignore"):
@@ -224,41 +250,37 @@ def test_rows_far_outside_get_the_plain_values_and_leave_the_others_alone(form, 
     built, x = replace(FORMS[form], inputs=Ranges.fit(X, policy="ignore")), INSIDE[:200].copy()
     built = replace(built, outputs=replace(built.outputs, policies=np.full(len(built.outputs), "ignore")))
     x[:9, 0] = [1e-9, 0.0, -3.0, 150.0, 1e4, 1e13, 1e300, np.inf, np.nan]
+    if any("sin" in str(head.mixture).replace("asinh", "") for head in built.heads):
+        x[5:7, 0] = 0.5  # the sine of such a number is only its rounding
     x[9, 1] = np.nan  # which some forms do not read
-    assert_allclose(built.predict(x), built.plainly(x), rtol=1e-8, atol=1e-10)
+    assert_allclose(built.predict(x), plainly(built, x), rtol=1e-8, atol=1e-10)
 
 
 @pytest.mark.parametrize("form", ["tanh", "log output", "field"])
-def test_an_output_outside_its_range_is_clipped_or_goes_to_the_general_path(form):
-    y = FORMS[form].plainly(INSIDE[:20])
+def test_an_output_outside_its_range_is_clipped_or_nan(form):
+    y = plainly(FORMS[form], INSIDE[:20])
     ends = np.quantile(y, [0.1, 0.9], axis=0)
     clipped, built = (replace(FORMS[form], outputs=Ranges.fit(ends, "output", policy=p)) for p in ("clip", "nan"))
-    assert_allclose([clipped.row(p) for p in INSIDE[:20]], y.clip(*ends), rtol=1e-11, atol=1e-13)
-    declined = [built.row(p) is None for p in INSIDE[:20]]
-    assert any(declined)
-    assert not all(declined)
-    assert_array_equal(declined, built.outputs.outside(y).any(axis=1))
+    assert_allclose([clipped.predict_row(p) for p in INSIDE[:20]], y.clip(*ends), rtol=1e-11, atol=1e-13)
+    lost = [np.isnan(built.predict_row(p)).any() for p in INSIDE[:20]]
+    assert any(lost)
+    assert not all(lost)
+    assert_array_equal(lost, built.outputs.outside(y).any(axis=1))
 
 
-def test_an_output_that_overflows_is_declined_without_a_warning():
+def test_an_output_that_overflows_is_infinite_without_a_warning_from_numpy():
     steep = head(0, ending=Log())
     steep = replace(steep, outputs=replace(steep.outputs, normalizer=Normalizer(np.array([400.0]), np.ones(1))))
-    assert model(steep).row(X[0]) is None
+    with pytest.warns(OutOfSampleWarning, match="is inf"):
+        assert model(steep).predict_row(X[0]) == np.inf
 
 
-def test_an_infinite_slope_is_declined():
-    built = model(head(0, maps=(MAPS["ninth_root"](),) * 3, x=X - 0.5), x=X - 0.5)
-    assert built.row(np.zeros(3)) is not None
-    assert built.row.with_jacobian(np.zeros(3)) is None
-
-
-@pytest.mark.parametrize("hidden", [(8, "pm", 4, "pa"), (500, 500)])
-def test_pooling_and_large_models_take_the_general_path(hidden):
-    built = model(head(0, hidden=hidden))
-    (only,) = built.heads
-    assert built.row(X[0]) is None
-    assert built.row.with_jacobian(X[0]) is None
-    assert_allclose(built.predict(X[:9]), only.outputs.inverse(only.members[0].network(only.inputs.forward(X[:9]))))
+def test_an_infinite_slope_stays_with_the_head_that_reads_it():
+    roots = (MAPS["ninth_root"](), Direct(), Direct())
+    built = model(head(0, maps=roots, x=X - 0.5), head(1, x=X - 0.5), x=X - 0.5)
+    y, slopes = built.row_with_jacobian(np.zeros(3))
+    assert_allclose(y, plainly(built, np.zeros((1, 3)))[0])
+    assert_array_equal(np.isfinite(slopes), [[False, True, True], [True, True, True]])
 
 
 def test_buffers_stay_small_beside_many_unused_inputs():
@@ -268,21 +290,21 @@ def test_buffers_stay_small_beside_many_unused_inputs():
     y, peak = built.predict(x), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes
-    assert_allclose(y, built.plainly(x), atol=1e-13)
+    assert_allclose(y, plainly(built, x), atol=1e-13)
 
 
 def test_rows_of_other_types():
     built = model(head(0, x=10 * X), x=10 * X)
     for dtype in (int, np.uint8, np.float32):
         p = np.array([2, 5, 7], dtype=dtype)
-        assert_array_equal(built.row.with_jacobian(p)[1], built.row.with_jacobian(p.astype(float))[1])
+        assert_array_equal(built.row_with_jacobian(p)[1], built.row_with_jacobian(p.astype(float))[1])
         assert_array_equal(built.predict(np.array([p, p])), built.predict(np.array([p, p], dtype=float)))
 
 
 @pytest.mark.parametrize("form", ["plane", "tanh", "field"])
 def test_results_outlive_the_next_call(form):
     def results(x):
-        return [FORMS[form].row(x[0]), *FORMS[form].row.with_jacobian(x[0]), FORMS[form].predict(x[:4])]
+        return [FORMS[form].predict_row(x[0]), *FORMS[form].row_with_jacobian(x[0]), FORMS[form].predict(x[:4])]
 
     first = results(INSIDE)
     kept = [part.copy() for part in first]
@@ -295,16 +317,16 @@ def test_results_outlive_the_next_call(form):
 
 def test_a_used_model_pickles_and_repeats_itself():
     built = FORMS["maps with parameters"]
-    row, block = built.row(INSIDE[0]), built.predict(INSIDE)
+    row, block = built.predict_row(INSIDE[0]), built.predict(INSIDE)
     copy = pickle.loads(pickle.dumps(built))
-    assert_array_equal(copy.row(INSIDE[0]), row)
+    assert_array_equal(copy.predict_row(INSIDE[0]), row)
     assert_array_equal(copy.predict(INSIDE), block)
 
 
 def test_threads_share_a_model():
     def evaluate(built, i):
         return np.concatenate(
-            [built.row(INSIDE[i]), *built.row.with_jacobian(INSIDE[i])[1], *built.predict(INSIDE[i:][:90])]
+            [built.predict_row(INSIDE[i]), *built.row_with_jacobian(INSIDE[i])[1], *built.predict(INSIDE[i:][:90])]
         )
 
     alone, shared = FORMS["every activation and depth"], replace(FORMS["every activation and depth"])

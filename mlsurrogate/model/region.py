@@ -1,0 +1,66 @@
+"""Where, within the ranges of its inputs, a model has no runs to go by."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from ..core import Transform
+from ..core.arrays import Array
+from ..graph import Value, by_map, dense, normalized
+
+FEW_COORDINATES = 64  # of all centres together, up to which differences are as quick as one product
+SMALL_RADIUS = 0.03  # of the farthest centre's distance from 0; float32 loses a smaller one in the expanded square
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """Closed balls around `centres`, in the coordinates u = projection @ inputs.forward(row).
+
+    A row is outside if it lies in none of the balls or, with `excludes`, in any. All columns of `inputs` are then
+    flagged, and their policies act. Inputs under `clip` are clipped first.
+    """
+
+    inputs: Transform
+    projection: Array  # (k, len(inputs))
+    centres: Array  # (c, k)
+    radii: Array  # (c,)
+    excludes: bool
+    reason: str  # ends the sentence "This row lies ...", as in "between the only two levels that were run"
+
+    def __post_init__(self) -> None:
+        count, axes = len(self.radii), len(self.projection)
+        fits = self.centres.shape == (count, axes) and self.projection.shape == (axes, len(self.inputs))
+        if not (fits and self.centres.size and self.projection.size and self.radii.min() >= 0):
+            raise ValueError(f"the projection, centres and radii of the boundary {self.reason!r} do not fit")
+
+    def distances(self, p: Value) -> Value:
+        """The squared distances of physical rows from each centre."""
+        n = normalized(self.inputs, by_map(self.inputs.maps, p[self.inputs.columns], "forward"))
+        u: Any = dense(n, self.projection)
+        squares = (self.centres**2).sum(axis=1)
+        if self.centres.size <= FEW_COORDINATES or self.radii.min() < SMALL_RADIUS * squares.max() ** 0.5:
+            return reduce(add, (np.square(u[k] - along) for k, along in enumerate(self.centres.T)))
+        return dense(u, -2 * self.centres, squares) + np.square(u).across("sum")
+
+    def outside(self, distances: Any) -> Any:
+        """Whether each row (rows, 1) is outside, from its `distances` in an array or a graph."""
+        within = np.any(distances <= self.radii**2, axis=1, keepdims=True)
+        return within if self.excludes else ~within
+
+    def columns(self, inputs: int) -> Array:
+        """Which of a model's inputs it flags."""
+        return np.isin(np.arange(inputs), self.inputs.columns)
+
+    def allowing_for(self, rounding: float, low: Array, high: Array) -> "Boundary":
+        """With radii that still hold the same rows, between `low` and `high`, if those have this relative error."""
+        ends = np.array([low, high])
+        with np.errstate(all="ignore"):
+            own = ends[:, self.inputs.columns]
+            sizes = np.abs(self.inputs.mapped(ends) / self.inputs.normalizer.scale) + np.abs(
+                own * self.inputs.slope(own)
+            )
+        slack = np.abs(self.projection) @ np.nan_to_num(sizes, posinf=0.0).max(axis=0)
+        return replace(self, radii=self.radii + 2 * rounding * np.linalg.norm(slack))
