@@ -3,12 +3,14 @@
 import ctypes
 import subprocess
 import warnings
+from copy import copy
 from dataclasses import fields, replace
 
 import numpy as np
 
 import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, MAPS, Network, Normalizer, Ranges, Transform
+from mlsurrogate.data.settings import Settings
 from mlsurrogate.model import Calibration, Field, Head, Model, Report, Stack
 from mlsurrogate.model.parts import COVERAGES
 from mlsurrogate.model.report import HeadReport
@@ -49,6 +51,7 @@ def estimator(x, heads, count, field=None, classes=None, flat=False, names=(None
         model = replace(model, outputs=Ranges.fit(np.vstack([y - margin, y + margin]), "output", names[1]))
     wrapper = ms.Regressor() if classes is None else ms.Classifier()
     wrapper.model_ = model
+    wrapper.settings_ = Settings()
     return wrapper
 
 
@@ -58,7 +61,7 @@ def under(model, policies):
         replace(side, policies=np.resize(np.array(policies, "<U6"), len(side)))
         for side in (model.model_.inputs, model.model_.outputs)
     )
-    wrapper = type(model)()
+    wrapper = copy(model)
     wrapper.model_ = replace(model.model_, inputs=inputs, outputs=outputs)
     return wrapper
 

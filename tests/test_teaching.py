@@ -183,3 +183,29 @@ def test_a_classifiers_student_keeps_its_probabilities():
     quantized = ms.quantize(model, 12)
     assert np.sqrt(np.mean((quantized.predict_proba(FRESH) - model.predict_proba(FRESH)) ** 2)) < 0.025
     assert np.mean(quantized.predict(FRESH) == model.predict(FRESH)) > 0.98
+
+
+def test_students_keep_to_the_cap_on_links():
+    model = claiming(estimator(X, [head_of(Bumps.through(response(X)), [j]) for j in (0, 1)], 2), 1e-4)
+    model.settings_ = replace(model.settings_, links_maximum_number=120)
+    quantized = ms.quantize(model, 16, correct=False)
+    assert 90 < quantized.n_links_ <= 120
+    assert missed(quantized.predict(FRESH), model) < 0.02
+
+
+def test_only_a_stack_that_no_correction_saves_is_replaced(monkeypatch):
+    monkeypatch.setattr("mlsurrogate.export.fixed.correction.WORK", 0)  # as for a large network
+    n = START.forward(X)
+    network = Network.random(3, [40, 1], "sin")
+    first, last = network.matrices()
+    first *= [0.3, 0.3, 0, 1]
+    last[0] = np.linalg.lstsq(
+        np.column_stack([np.sin(n @ first[:, :-1].T + first[:, -1]), np.ones(len(X))]), response(X)[:, 0], rcond=None
+    )[0]
+    sound = Stack.measured(Network.random(3, [5, 1]), n)
+    model = claiming(estimator(X, [head_of(Stack.measured(network, n), [0]), head_of(sound, [1])], 2), 0.02)
+    quantized = ms.quantize(model)
+    assert np.abs(last).max() > 1e4
+    assert quantized.report_.taught == 1
+    assert quantized.model_.heads[1].n_links == sound.n_links
+    assert missed(quantized.predict(FRESH), model) < 0.02

@@ -105,6 +105,11 @@ def probes(model: Model) -> Array:
     return draw_rows(model, len(thinned(model, PROBES)), seed=1)
 
 
+def most_links(estimator: Any) -> float:
+    """The cap that the model was built under, which its students keep to as well."""
+    return estimator.settings_.links_maximum_number or np.inf
+
+
 def checked_rows(estimator: Any, x: Any) -> Array:
     rows = np.asarray(estimator.rows(x)[0], dtype=float)
     if not len(rows) or not np.isfinite(rows).all():

@@ -11,7 +11,17 @@ from ..core.choices import warn
 from ..graph import Formula, Function, argument
 from ..model import Head, Model, describe
 from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
-from .fidelity import NOTICEABLE, USELESS, Errors, PrecisionWarning, checked_rows, outputs_of, probes, thinned
+from .fidelity import (
+    NOTICEABLE,
+    USELESS,
+    Errors,
+    PrecisionWarning,
+    checked_rows,
+    most_links,
+    outputs_of,
+    probes,
+    thinned,
+)
 
 FLOOR = NOTICEABLE / 2  # no head needs to be closer to its float64 form
 BLOCK_ROWS = 256
@@ -36,7 +46,8 @@ def in_float32(
     rows = probes(model) if given is None else given[thinned(model, len(given))]
     # The rows of the runs must stay within their boundaries when they are rounded.
     region = tuple(b.allowing_for(ROUNDING, model.inputs.low, model.inputs.high) for b in model.region)
-    function = describe(replace(_with_students(model, rows, given), region=region), formulas)
+    narrow = _with_students(model, rows, given, most_links(estimator))
+    function = describe(replace(narrow, region=region), formulas)
     for cause in _constants_beyond_float32(function):
         raise refuse(cause)
     reference = outputs_of(model, describe(model).only("raw"), rows)
@@ -50,14 +61,14 @@ def in_float32(
     return function, loss
 
 
-def _with_students(model: Model, rows: Array, given: Array | None) -> Model:
+def _with_students(model: Model, rows: Array, given: Array | None, cap: float) -> Model:
     """Replace each head that float32 spoils, as it does one whose large weights cancel, if a student comes closer."""
     lessons = {i: Lesson.of(model, head, rows, FLOOR) for i, head in enumerate(model.heads) if len(head.inputs)}
     misses = {i: _miss(model.heads[i], lesson) for i, lesson in lessons.items()}
     spoiled = [i for i, miss in misses.items() if miss > 1]
     if not spoiled:
         return model
-    students = taught(model, spoiled, draw_rows(model, TEACHING_ROWS, given), FLOOR).heads
+    students = taught(model, spoiled, draw_rows(model, TEACHING_ROWS, given), FLOOR, most_links=cap).heads
     heads = list(model.heads)
     for i in spoiled:
         if _miss(students[i], lessons[i]) < misses[i]:

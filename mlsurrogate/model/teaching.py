@@ -4,6 +4,7 @@ The labels are exact and cost microseconds, so the student needs no validation b
 until it misses the teacher by well under the teacher's own error, or until its counted work is spent.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -93,15 +94,20 @@ def _answered(model: Model, x: Array) -> Array:
     return answered
 
 
-def taught(model: Model, chosen: Sequence[int], x: Array, floor: float, ceiling: float = ROUGHEST) -> Model:
+def taught(
+    model: Model, chosen: Sequence[int], x: Array, floor: float, ceiling: float = ROUGHEST, most_links: float = np.inf
+) -> Model:
     """The model with a student, taught on the physical rows x, in place of each of the chosen heads.
 
     floor, ceiling: limits on the miss that a student aims for, as shares of an output's spread. The ceiling prevails.
+    most_links: for the whole model. A student is linear if no more fits.
     """
     heads = list(model.heads)
-    for i in chosen:
+    room = most_links - model.n_links + sum(heads[i].n_links for i in chosen)
+    for done, i in enumerate(chosen):
         lesson = Lesson.of(model, heads[i], x, floor, ceiling)
-        student = lesson.student(WORK * max(1 / len(chosen), LEAST_SHARE))
+        student = lesson.student(WORK * max(1 / len(chosen), LEAST_SHARE), room / (len(chosen) - done))
+        room -= student.n_links
         heads[i] = Head.of(heads[i].inputs, (student,), heads[i].outputs, heads[i].calibration)
     return replace(model, heads=tuple(heads))
 
@@ -145,8 +151,8 @@ class Lesson:
     def _judged(self, outputs: Array) -> Array:
         return outputs if self.logits is None else softmax(self.logits.inverse(outputs))
 
-    def student(self, work: float = WORK) -> Stack:
-        """The narrowest stack that is within the tolerance, or else the closest that the work pays for."""
+    def student(self, work: float = WORK, most_links: float = np.inf) -> Stack:
+        """The narrowest stack that is within the tolerance, or else the closest that the work and the links allow."""
         held = slice(min(HOLD_OUT_ROWS, len(self.n) // 4 + 1))
         inputs = Normalizer.fit(self.n)
         standard = inputs.transform(self.n)[:, self.reads]
@@ -159,10 +165,12 @@ class Lesson:
             outputs = Normalizer(-self.logits.shift / self.logits.scale, 1 / self.logits.scale)
             samples = Samples(standard, self._judged(self.labels), None, CrossEntropy())
         samples = samples.take(slice(min(held.stop, len(samples) - 1), None))
-        if self.logits is None and self.reads.sum() <= MOST_INPUTS and len(self.tolerance) <= MOST_OUTPUTS:
-            networks = _by_levenberg(samples, float(allowed.min()), work)
+        shape = standard.shape[1], self.labels.shape[1]
+        if self.logits is None and shape[0] <= MOST_INPUTS and shape[1] <= MOST_OUTPUTS:
+            starts = _starts(*shape, WIDTHS, ["sin", "tanh", "linear"], most_links)
+            networks = _by_levenberg(starts, samples, float(allowed.min()), work)
         else:
-            networks = _by_soap(samples, work)
+            networks = _by_soap(_starts(*shape, SOAP_WIDTHS, ["silu", "silu", "linear"], most_links), samples, work)
         misses = {}
         for trained in chain([_linear(standard, outputs.transform(self.labels))], networks):
             network = _unscaled(trained, inputs, self.reads, outputs)
@@ -189,10 +197,21 @@ def _linear(x: Array, y: Array) -> Network:
     return Network.from_matrices([Dense(x.shape[1], y.shape[1], "linear")], [weights.T])
 
 
-def _by_levenberg(samples: Samples, tolerance: float, work: float) -> Iterator[Network]:
+def _starts(
+    inputs: int, outputs: int, widths: Sequence[int], activations: list[str], most_links: float
+) -> list[Network]:
+    """Random networks of these widths. Where the links run out, the last is the widest that fits."""
+
+    def random(width: int) -> Network:
+        return Network.random(inputs, [width, width, outputs], activations, width)
+
+    widest = bisect_right(range(1, widths[-1] + 1), most_links, key=lambda width: random(width).n_links)
+    return [random(width) for width in sorted({min(width, widest) for width in widths}) if width]
+
+
+def _by_levenberg(starts: list[Network], samples: Samples, tolerance: float, work: float) -> Iterator[Network]:
     """Yield wider and wider networks, each trained on from the last. The first comes whatever it costs."""
-    inputs, outputs = samples.x.shape[1], samples.y.shape[1]
-    starts = [Network.random(inputs, [width, width, outputs], ["sin", "tanh", "linear"], width) for width in WIDTHS]
+    outputs = samples.y.shape[1]
     rows = [min(max(ROWS_PER_LINK * start.n_links // outputs, FEWEST_ROWS), len(samples)) for start in starts]
     costs = [count * outputs * start.n_links * (start.n_links + STEP_OVERHEAD) for count, start in zip(rows, starts)]
     network = None
@@ -210,12 +229,10 @@ def _by_levenberg(samples: Samples, tolerance: float, work: float) -> Iterator[N
             return
 
 
-def _by_soap(samples: Samples, work: float) -> Iterator[Network]:
+def _by_soap(starts: list[Network], samples: Samples, work: float) -> Iterator[Network]:
     """As `_by_levenberg`, for classes and for many inputs or outputs."""
-    inputs, outputs = samples.x.shape[1], samples.y.shape[1]
     network = None
-    for width in SOAP_WIDTHS:
-        start = Network.random(inputs, [width, width, outputs], "silu", width)
+    for start in starts:
         work -= SOAP_STEPS * (SOAP_STEP_WORK + SOAP_LINK_WORK * start.n_links)
         if work < 0 and network is not None:
             return

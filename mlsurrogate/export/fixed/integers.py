@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...core import ACTIVATIONS, Dense, Pool, Transform
+from ...core import ACTIVATIONS, Dense, Pool, Transform, warp
 from ...core.activations import Exp
 from ...core.arrays import Array
 from ...core.maps import Sign
@@ -82,6 +82,15 @@ def emulate(stack: Stack, n: Array, scheme: Scheme) -> Array:
     fraction, h = input_fraction(np.abs(n), scheme), argument("x", n.shape[1], largest(scheme.activation_bits))
     out = _stack(stack, Fixed(h, fraction), scheme)
     return np.ldexp(Function("stack", h, {"y": out.value}).run(np.rint(np.ldexp(n, fraction)))[0], -out.fraction)
+
+
+def emulate_head(head: Head, n: Array, scheme: Scheme) -> Array:
+    """The same for a head of stacks, whose warps are taken as exact."""
+    outputs = []
+    for stack in stacks_of(head):
+        network, rates = stack.network.unwarped()
+        outputs.append(emulate(replace(stack, network=network), warp(n, rates), scheme))
+    return np.average(outputs, axis=0, weights=head.weights)
 
 
 @dataclass(frozen=True)
