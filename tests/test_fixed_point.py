@@ -12,6 +12,7 @@ import pytest
 from exported import MODELS, compile_c, inner, plain, pruned, run_c, strays, truth, under
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from test_region import REGIONS, ROWS, bounded, flags
 
 import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, Network
@@ -56,9 +57,9 @@ def assert_c_equals_emulation(quantized, x, folder):
     wild = [rng.choice(EXTREMES, shape), rng.choice(EXTREMES[1::4], shape), rng.integers(-(2**31), 2**31, shape)]
     codes = np.vstack([usual, *wild, np.outer(EXTREMES, np.ones(shape[1], int))]).astype(np.int32)
     y, status = quantized.predict_integers(codes)
-    got, flags = run_c(to_c(quantized, folder / "pump"), "pump_predict", codes, y.shape[1])
+    got, statuses = run_c(to_c(quantized, folder / "pump"), "pump_predict", codes, y.shape[1])
     assert_array_equal(got, y)
-    assert_array_equal(flags, status)
+    assert_array_equal(statuses, status)
 
 
 @pytest.mark.parametrize(
@@ -374,3 +375,19 @@ def test_a_cortex_m0_links_no_floating_point_routine(tmp_path):
         assert not routines()
     (tmp_path / "pump.c").write_text("float pump_predict(float x) { return x * 0.3f; }\n")
     assert routines(), "the check would not notice a float"
+
+
+@pytest.mark.parametrize("policy", ["nan", "clip"])
+@pytest.mark.parametrize("region", REGIONS.values(), ids=REGIONS)
+def test_integers_flag_the_rows_outside_the_region(region, policy, tmp_path):
+    quantized, wanted = ms.quantize(bounded(region, policy), 16, correct=False), flags(region)
+    assert_array_equal(quantized.out_of_sample(ROWS).inputs, wanted)
+    assert_array_equal(np.isnan(quantized.predict(ROWS)), wanted.any(axis=1) & (policy == "nan"))
+    assert_c_equals_emulation(quantized, ROWS, tmp_path)
+
+
+def test_the_emulation_says_why_a_row_is_outside_the_region():
+    for policy, expect, kind in (("warn", pytest.warns, ms.OutOfSampleWarning), ("raise", pytest.raises, ValueError)):
+        quantized = ms.quantize(bounded(REGIONS["levels"], policy), 16, correct=False)
+        with expect(kind, match="row 1 lies between two levels"):
+            quantized.predict([[1000.1, 2, 2], [1002, 2, 2]])

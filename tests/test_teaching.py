@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 import onnxruntime
 import pytest
-from exported import calibration, estimator, run_c, transform
+from exported import calibration, estimator, plain, run_c, transform
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
-from mlsurrogate.core import Network, Normalizer
+from mlsurrogate.core import Network, Normalizer, Transform
 from mlsurrogate.export import to_c, to_onnx
 from mlsurrogate.graph import dense
-from mlsurrogate.model import Field, Head, Member, Stack, Sum
+from mlsurrogate.model import Boundary, Field, Head, Member, Stack, Sum
 from mlsurrogate.model.teaching import draw_rows, taught
 
 pytestmark = [
@@ -209,3 +209,22 @@ def test_only_a_stack_that_no_correction_saves_is_replaced(monkeypatch):
     assert quantized.report_.taught == 1
     assert quantized.model_.heads[1].n_links == sound.n_links
     assert missed(quantized.predict(FRESH), model) < 0.02
+
+
+def test_rows_cover_a_region_that_chance_would_never_hit():
+    """Six shares that sum to one, and an input that was only run at its two ends."""
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.dirichlet(np.ones(6), 200), rng.choice([2.0, 5.0], 200)])
+    shares, level = (Transform.identity(np.array(columns)) for columns in (range(6), [6]))
+    region = (
+        Boundary(shares, np.ones((1, 6)), np.ones((1, 1)), np.array([1e-12]), False, "off the plane"),
+        Boundary(level, np.eye(1), np.array([[2.0], [5.0]]), np.full(2, 1e-12), False, "between the levels"),
+    )
+    model = plain(x)
+    model.model_ = replace(model.model_, region=region)
+    rows = draw_rows(model.model_, 1000)
+    assert len(rows) == 1000
+    assert_allclose(rows[:, :6].sum(axis=1), 1, atol=2e-12)
+    assert_allclose(np.abs(rows[:, 6] - 3.5), 1.5, atol=2e-12)
+    assert_allclose(rows.std(axis=0), x.std(axis=0), rtol=0.3)
+    assert not ms.quantize(model, correct=False).out_of_sample(x).inputs.any()

@@ -1,18 +1,17 @@
 """What a narrower number format loses, measured against the model in float64."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core import Map, Transform, natural_scale
-from ..core.arrays import Array, rms
+from ..core import Transform
+from ..core.arrays import Array
 from ..core.maps import AbsLog, Direct, Sign
-from ..core.normalizers import is_constant
 from ..core.text import LISTED, aligned
 from ..graph import Function
-from ..model import Model
+from ..model import ErrorScale, Model
+from ..model.errors import known_rms
 from ..model.teaching import draw_rows
 
 PROBES = 2000
@@ -35,10 +34,11 @@ class Errors:
 
     @classmethod
     def between(cls, model: Model, got: Array, reference: Array) -> "Errors":
-        with np.errstate(all="ignore"):
-            error = [_relative(*column) for column in zip(got.T, reference.T, _own_maps(model))]
-            differences = np.where(np.isnan(got) & ~np.isnan(reference), np.inf, got - reference)
-        return cls(model.outputs.names, differences, np.array(error))
+        misses = _error_scale(model, reference).misses(got, reference)
+        lost = np.isnan(got) & ~np.isnan(reference)
+        with np.errstate(invalid="ignore"):
+            differences = np.where(lost, np.inf, got - reference)
+        return cls(model.outputs.names, differences, known_rms(np.where(lost, 1.0, misses)))
 
     @property
     def overall(self) -> float:
@@ -62,31 +62,21 @@ class Errors:
         return aligned([["output", "error", "mean", "worst"], *lines])
 
 
-def _own_maps(model: Model) -> Sequence[Map | None]:
-    """The map under which the model computes each output, or None for a probability."""
+def _error_scale(model: Model, reference: Array) -> ErrorScale:
+    """As in a build's report, except that an output which spans decades is under the model's own map.
+
+    A model does not know the digits of a tail that its map does not resolve, so an export cannot lose them.
+    """
     if model.classes is not None:
-        return [None] * len(model.outputs)
+        return ErrorScale.unit(len(model.outputs))
     ending = Transform.joined([model.tail, *([model.field.outputs] if model.field else [])])
-    maps = {j: m for j, m in zip(ending.columns.tolist(), ending.maps) if not isinstance(m, Sign)}
-    return [maps.get(j, Direct()) for j in range(len(model.outputs))]
-
-
-def _relative(got: Array, reference: Array, own: Map | None) -> float:
-    known = np.isfinite(reference)
-    if not known.any():
-        return 0.0
-    got, reference = got[known], reference[known]
-    if own is None:
-        return float(rms(np.nan_to_num(got - reference, nan=1.0)))
-    scale = natural_scale(reference)
-    # A model does not know the digits of a tail that its own map does not resolve, so an export cannot lose them.
-    if not isinstance(scale, Direct) and not isinstance(own, AbsLog):
-        scale = own if np.isfinite(own.forward(reference)).all() else Direct()
-    t = scale.forward(reference)
-    wrong = scale.forward(got) - t
-    spread = (abs(t[0]) or 1.0) if is_constant(t) else rms(t - t.mean())
-    # As in a build's report, a value outside the scale's domain is a whole spread off.
-    return float(rms(np.where(np.isfinite(wrong), wrong, spread)) / spread)
+    own = {j: m for j, m in zip(ending.columns.tolist(), ending.maps) if not isinstance(m, Sign)}
+    maps = list(ErrorScale.fit(reference).transform.maps)
+    for j, p in enumerate(reference.T):
+        m = own.get(j, Direct())
+        if not isinstance(maps[j], Direct) and not isinstance(m, AbsLog):
+            maps[j] = m if m.accepts(p[np.isfinite(p)]).all() else Direct()
+    return ErrorScale.fit(reference, maps)
 
 
 def outputs_of(model: Model, function: Function, x: Array, real: type = np.float64) -> Array:

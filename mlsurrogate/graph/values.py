@@ -284,6 +284,7 @@ _PEAKS: dict[str, Callable[..., Array]] = {
     "add": lambda a, b, _: a + b,
     "subtract": lambda a, b, _: a + b,
     "multiply": lambda a, b, _: a * b,
+    "square": lambda a, _: a * a,
     "bitwise_and": lambda a, mask, _: mask,
     "floor_divide": lambda a, b, _: a,
     "left_shift": lambda a, b, shift: a * 2.0**shift.data,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
-from ..graph import Value, by_map, dense, normalized
+from ..graph import Function, Value, argument, by_map, dense, normalized
 
 FEW_COORDINATES = 64  # of all centres together, up to which differences are as quick as one product
 SMALL_RADIUS = 0.03  # of the farthest centre's distance from 0; float32 loses a smaller one in the expanded square
@@ -49,6 +49,12 @@ class Boundary:
         """Whether each row (rows, 1) is outside, from its `distances` in an array or a graph."""
         within = np.any(distances <= self.radii**2, axis=1, keepdims=True)
         return within if self.excludes else ~within
+
+    def beyond(self, p: Array) -> Array:
+        """Whether each of the physical rows p is outside."""
+        given = argument("p", p.shape[1])
+        distances = Function("distances", given, {"distances": self.distances(given)})
+        return self.outside(distances.run_in_blocks(p))[:, 0]
 
     def columns(self, inputs: int) -> Array:
         """Which of a model's inputs it flags."""

@@ -18,6 +18,7 @@ from ..core.maps import AbsLog, Sign
 from ..training import LevenbergMarquardt, Progress, Samples, Soap
 from .members import Stack
 from .parts import Head
+from .region import Boundary
 from .surrogate import Model
 
 TEACHING_ROWS = 7000
@@ -27,6 +28,7 @@ ROUGHEST = 0.02  # of an output's spread: however rough a model, its student sho
 WORK = 1e11  # multiplications for the students of one model, which take about three seconds
 LEAST_SHARE = 0.1  # of that work for each of many heads
 DRAWS = 4  # rounds in which to replace rows that were flagged
+MOVES = 10  # tries at bringing a row into the region
 
 WIDTHS = (4, 7, 11, 16, 23, 32)  # of the two hidden layers, under Levenberg-Marquardt
 STEPS, LAST_STEPS, FEWEST_STEPS = 40, 200, 12  # for a width, for the last that is affordable, and worth starting
@@ -52,6 +54,7 @@ def draw_rows(model: Model, count: int, near: Array | None = None, seed: int = 0
             break
         between = rows_between(near, count // 2 if len(near) else 0, rng)
         drawn = rng.permutation(np.vstack([between, _spread(model, count - len(between), rng)]))
+        drawn = _into_region(model, drawn, rng)
         found = np.vstack([found, drawn[_answered(model, drawn)]])
     if len(found) < count / 20:  # too few to go by; the ranges are all that is known
         found = np.vstack([found, _spread(model, count, rng)])
@@ -78,6 +81,39 @@ def _spread(model: Model, count: int, rng: "np.random.Generator") -> Array:
             start, end = m.forward(low[j]), m.forward(high[j])
             x[:, j] = m.inverse(start + share[:, j] * (end - start))
     return x.clip(low, high)
+
+
+def _into_region(model: Model, x: Array, rng: "np.random.Generator") -> Array:
+    """Move rows that lie in none of a boundary's balls into one, since chance never hits a thin region."""
+    boundaries = [boundary for boundary in model.region if not boundary.excludes]
+    x = x.copy()
+    strayed = np.zeros(x.shape, dtype=bool)
+    pending = np.arange(len(x) if boundaries else 0)
+    for _ in range(MOVES):
+        if not pending.size:
+            break
+        # A value that the last move took out of its range would most likely be taken out again.
+        rows = np.where(strayed[pending], _spread(model, len(pending), rng), x[pending])
+        for boundary in boundaries:
+            outside = boundary.beyond(rows)
+            rows[outside] = _into_a_ball(boundary, rows[outside], rng)
+        strayed[pending] = model.inputs.outside(rows)
+        x[pending] = np.fmin(np.fmax(rows, model.inputs.low), model.inputs.high)
+        pending = pending[np.any([boundary.beyond(x[pending]) for boundary in boundaries], axis=0)]
+    return x
+
+
+def _into_a_ball(boundary: Boundary, x: Array, rng: "np.random.Generator") -> Array:
+    """Take each row the shortest way to a random point of a random ball."""
+    balls = rng.integers(len(boundary.radii), size=len(x))
+    steps = rng.standard_normal((len(x), len(boundary.projection)))
+    steps *= (boundary.radii[balls] * rng.random(len(x)) / np.linalg.norm(steps, axis=1))[:, None]
+    moved = x.copy()
+    with np.errstate(all="ignore"):
+        n = boundary.inputs.forward(x)
+        n += (boundary.centres[balls] + steps - n @ boundary.projection.T) @ np.linalg.pinv(boundary.projection).T
+        moved[:, boundary.inputs.columns] = boundary.inputs.inverse(n)
+    return moved
 
 
 def _answered(model: Model, x: Array) -> Array:

@@ -13,8 +13,10 @@ from ...graph import NAN, Function, Links, Value, apply, argument, clip, constan
 from ...model import Head, Model, Stack
 from ...model.members.stack import find_cliffs
 from ...model.parts import stacks_of
+from ...model.policies import GIVE_NAN
 from ..floats import constant_outputs
 from . import exponentials
+from .boundaries import beyond
 from .curves import WARP_BITS, table, warped
 from .formats import Fixed, Scheme, exponent_for, fraction_for, largest, scaled, shifted
 from .headroom import HEADROOM, input_fraction, input_reach, sum_exponent, sum_peaks
@@ -194,6 +196,12 @@ def describe(model: Model, scheme: Scheme, inputs: Ports, outputs: Ports) -> Fun
     """The whole of a `levelled` model, from codes to codes. Results: y, and the flags of the ports on either side."""
     x = argument("x", len(inputs), MOST)
     q, inputs_outside, void = inputs.checked(x)
+    for boundary in model.region:
+        flags = beyond(boundary, q, inputs) & constant(
+            np.isin(inputs.all("column"), boundary.inputs.columns), "bounded"
+        )
+        inputs_outside = inputs_outside | flags.named("beyond")
+        void = void | (flags & inputs.under(*GIVE_NAN))
     heads = [_head(f"head{i}", head, q.named("inputs"), inputs, scheme) for i, head in enumerate(model.heads)]
     ending = _values if model.classes is None else _probabilities
     raw = where(void.across("any").named("lost"), NAN, ending(model, heads, outputs, scheme)).named("raw")

@@ -12,6 +12,7 @@ from ...core.choices import check_choice, warn
 from ...estimators import Classifier, Regressor
 from ...graph import NAN, Function
 from ...model import Flags, Model
+from ...model.policies import message
 from ...storage import folder, surrogates
 from ..fidelity import Errors
 from . import integers
@@ -81,12 +82,14 @@ class QuantizedModel:
         return self.decode(self._run(self.encode(rows))[0])
 
     def _outputs(self, x: Any) -> Array:
-        (rows, single), model = self.rows(x), self.model_
-        said = model.inputs.complaint(rows)
+        rows, single = self.rows(x)
+        model = self.model_
         y = self.values(rows)
-        if (refusing := model.outputs.policies == "raise").any() and np.isnan(y[:, refusing]).any():
-            model.predict(rows)  # the integers hold no value to complain about, so let the floats raise
-        if said := model.outputs.complaint(y) or said:
+        if np.isnan(y[:, model.outputs.policies == "raise"]).any():
+            model.predict(rows)  # the integers hold no value to name in the message, so let the floats raise
+        p = model.inputs.clipped(rows)
+        found = {"raw": y} | {f"beyond{i}": boundary.beyond(p) for i, boundary in enumerate(model.region)}
+        if said := message(model, rows, found, 0):
             warn(said, OutOfSampleWarning)
         return y[0] if single else y
 

@@ -94,7 +94,7 @@ class Ports:
         """The ports of the inputs and of the outputs."""
         endings = [model.tail, *([model.field.outputs] if model.field else [])]
         return (
-            cls.of(model.inputs, [head.inputs for head in model.heads]),
+            cls.of(model.inputs, [head.inputs for head in model.heads] + [part.inputs for part in model.region]),
             cls.of(model.outputs, endings if model.classes is None else []),
         )
 
