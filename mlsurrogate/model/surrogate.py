@@ -1,6 +1,6 @@
 """A built surrogate's answers. Its graphs are compiled when first asked for, and most rows need nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -45,33 +45,32 @@ class Model(Structure):
         """The outputs (n, m) under the policies; a classifier's are its probabilities."""
         if len(x) == 1:
             return self.predict_row(x[0])[None]
-        return self._answers(self._values, x, ["raw"])[0]
+        return self._answers(self._values, x, ("raw",))["raw"]
 
     def predict_row(self, p: Array) -> Array:
         """The outputs (m,) for one row (d,)."""
-        y = self._values_of_row(p)
-        if y is None and self._clipped_values_of_row:
-            y = self._clipped_values_of_row(p)
-        return self._answers(self._values, p[None], ["raw"])[0][0] if y is None else y
+        y = self._values.row(p)
+        if y is None and self._clipped_values:
+            y = self._clipped_values.row(p)
+        return self._answers(self._values, p[None], ("raw",))["raw"][0] if y is None else y
 
     def with_jacobian(self, x: Array) -> tuple[Array, Array]:
         """The outputs (n, m) and their derivatives (n, m, d) from one pass. What a policy clips has no slope."""
         if len(x) == 1:
             y, slopes = self.row_with_jacobian(x[0])
             return y[None], slopes[None]
-        y, slopes = self._answers(self._slopes, x, ["raw", "jacobian"])
+        y, slopes = self._answers(self._slopes, x, ("raw", "jacobian")).values()
         return y, slopes.reshape(*y.shape, len(self.inputs))
 
     def row_with_jacobian(self, p: Array) -> tuple[Array, Array]:
         """The outputs (m,) and their derivatives (m, d) for one row (d,)."""
-        both, count = self._slopes_of_row(p), len(self.outputs.names)
-        if both is None:
-            both = np.hstack(self._answers(self._slopes, p[None], ["raw", "jacobian"]))[0]
-        return both[:count], both[count:].reshape(count, -1)
+        both = self._slopes.row(p, "jacobian")
+        y, slopes = both or (part[0] for part in self._answers(self._slopes, p[None], ("raw", "jacobian")).values())
+        return y, slopes.reshape(len(y), -1)
 
     def interval(self, x: Array, coverage: float) -> tuple[Array, Array]:
         """The low and high ends (n, m). They are NaN where the prediction is, and an output's `clip` clips them."""
-        low, high = self._answers(self._ends, x, ["low", "high"], self._levels(coverage))
+        low, high = self._answers(self._ends, x, ("low", "high"), self._levels(coverage)).values()
         return low, high
 
     def out_of_sample(self, x: Array) -> Flags:
@@ -87,7 +86,7 @@ class Model(Structure):
         return np.concatenate([self._results(p[rows])["raw"] for rows in blocks(len(p), self._values.most_rows)])
 
     def _results(self, p: Array) -> dict[str, Array]:
-        results = {name: np.empty((len(p), value.width)) for name, value in self._values.function.results.items()}
+        results = {name: np.empty((len(p), width)) for name, width in self._values.widths.items()}
         return self._values.block(p, results) or results
 
     def combine(self, values: Array) -> Array:
@@ -100,25 +99,39 @@ class Model(Structure):
         found = self._evaluation()
         return Function("variance", found.p, {"y": field_variance(self, variances(found))}).run_in_blocks(p)
 
-    def _answers(self, compiled: Compiled, x: Array, names: list[str], levels: Array | None = None) -> list[Array]:
-        """These results under the policies. Only a block that fails the compiled check takes the long way."""
-        answers, said = [np.empty((len(x), compiled.function.results[name].width)) for name in names], ""
-        for rows in blocks(len(x), compiled.most_rows):
-            given, out = x[rows], {name: answer[rows] for name, answer in zip(names, answers)}
-            p = self.inputs.clipped(given)
-            read = p if levels is None else np.hstack([p, levels[None].repeat(len(p), axis=0)])
-            results = compiled.block(read, out)
-            if results is None and "jacobian" in out and p is not given:
-                out["jacobian"].reshape(len(p), -1, p.shape[1]).swapaxes(1, 2)[p != given] = 0
-            elif results is not None:
-                found = settled(self, given, results, IN_LIBRARY)
-                said_here = message(self, given, found, rows.start)
+    def _answers(
+        self, compiled: Compiled, x: Array, names: Sequence[str], levels: Array | None = None
+    ) -> dict[str, Array]:
+        """These results after the policies have acted on them."""
+        count, answers = len(x), {}
+        for name in names:
+            answers[name] = np.empty((count, compiled.widths[name]))
+        if 0 < count <= compiled.most_rows:
+            said = self._answer_block(compiled, x, answers, levels, 0)
+        else:
+            said = ""
+            for rows in blocks(count, compiled.most_rows):
+                out = {name: answer[rows] for name, answer in answers.items()}
+                said_here = self._answer_block(compiled, x[rows], out, levels, rows.start)
                 said = said or said_here
-                for name, array in out.items():
-                    array[...] = found["y" if name == "raw" else name]
         if said:
             warn(said, OutOfSampleWarning)
         return answers
+
+    def _answer_block(
+        self, compiled: Compiled, x: Array, out: dict[str, Array], levels: Array | None, first_row: int
+    ) -> str:
+        """Fill `out`, and return what `warn` has to say. Only a block that fails the compiled check takes long."""
+        p = self.inputs.clipped(x)
+        results = compiled.block(p if levels is None else np.hstack([p, levels[None].repeat(len(p), axis=0)]), out)
+        if results is None:
+            if p is not x and "jacobian" in out:
+                out["jacobian"].reshape(len(p), -1, p.shape[1]).swapaxes(1, 2)[p != x] = 0
+            return ""
+        found = settled(self, x, results, IN_LIBRARY)
+        for name, array in out.items():
+            array[...] = found["y" if name == "raw" else name]
+        return message(self, x, found, first_row)
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self, argument("p", len(self.inputs)))
@@ -145,7 +158,7 @@ class Model(Structure):
     @cached_property
     def _slopes(self) -> Compiled:
         found = self._evaluation()
-        return self._compiled(found.p, {"raw": found.outputs, "jacobian": found.jacobian()} | found.results())
+        return self._compiled(found.p, found.results() | {"jacobian": found.jacobian()})
 
     @cached_property
     def _ends(self) -> Compiled:
@@ -159,19 +172,11 @@ class Model(Structure):
         return lru_cache(8)(partial(levels_for, self))
 
     @cached_property
-    def _values_of_row(self) -> Any:
-        return partial(self._values.row, slice(len(self.outputs)))
-
-    @cached_property
-    def _slopes_of_row(self) -> Any:
-        return partial(self._slopes.row, slice(self._slopes.columns["jacobian"].stop))
-
-    @cached_property
-    def _clipped_values_of_row(self) -> Any:
+    def _clipped_values(self) -> Compiled | None:
         """A second try for a row that `clip` acts on, or None if no column has that policy."""
         if not (self.inputs.any_clips or self.outputs.any_clips):
             return None
         x = argument("x", len(self.inputs))
         results = Evaluation(self, self.inputs.clipped(x)).results()
         results["raw"] = self.outputs.clipped(results["raw"])
-        return partial(self._compiled(x, results).row, slice(len(self.outputs)))
+        return self._compiled(x, results)

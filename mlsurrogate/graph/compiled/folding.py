@@ -17,6 +17,7 @@ from ..values import Function, Value
 from .kernels import is_tabled
 from .steps import FEW_ROWS, ONE, REDUCERS, Step, is_cheap, producers, summed_columns
 
+FEW_ENTRIES = 200  # a matrix this small costs less than a call, also when it is merged with several others
 LOGIC = {"bitwise_and": "minimum", "bitwise_or": "maximum"}
 
 
@@ -156,20 +157,32 @@ class _Folder:
 
     def stored(self, form: Form) -> Array:
         """Registers that hold the numbers of a form. From now on the form is just those, so it is computed once."""
-        width, result = len(form), Form.of(form.registers)
-        scaled, shifted = form.is_matrix or (form.factors != 1).any(), form.bias.any()
-        if form.is_matrix or ((scaled or shifted) and is_cheap(width * len(np.unique(form.registers)), self.rows)):
-            whole = form.as_matrix()
-            if not len(whole.registers):
-                whole = Form(np.array([ONE]), np.zeros((width, 1)), whole.bias)
-            result = self.step("dot", [whole.registers], width, whole.factors, whole.bias)
-        else:
-            if scaled:
-                result = self.step("multiply", [result.registers, form.factors], width)
-            if shifted:
-                result = self.step("add", [result.registers, form.bias], width)
+        result = self.by_product(form.as_matrix()) if self.suits_product(form) else self.entry_by_entry(form)
         vars(form).update(vars(result))
         return form.registers
+
+    def suits_product(self, form: Form) -> bool:
+        """A product scales, shifts and gathers in one call, and merges with others. But its zeros take time."""
+        if form.is_matrix:
+            return True
+        calls = len(_operations(form))
+        entries = len(form) * len(set(form.registers.tolist()))
+        if not calls or not is_cheap(entries, self.rows):
+            return False
+        if self.rows <= FEW_ROWS:
+            return calls > 1 or entries <= FEW_ENTRIES
+        return calls > 1 or bool((np.diff(form.registers) != 1).any())
+
+    def by_product(self, form: Form) -> Form:
+        if not len(form.registers):
+            form = Form(np.array([ONE]), np.zeros((len(form), 1)), form.bias)
+        return self.step("dot", [form.registers], len(form), form.factors, form.bias)
+
+    def entry_by_entry(self, form: Form) -> Form:
+        result = Form.of(form.registers)
+        for op, numbers in _operations(form):
+            result = self.step(op, [numbers, result.registers], len(form))
+        return result
 
     def widened(self, form: Form, width: int) -> Form:
         return form if len(form) == width else self.picked(form, np.zeros(width, dtype=int))
@@ -219,6 +232,14 @@ class _Folder:
         a, b = a.as_matrix(), b.as_matrix()
         registers = np.union1d(a.registers, b.registers)
         return Form(registers, _over(a, registers) + _over(b, registers), a.bias + b.bias)
+
+
+def _operations(form: Form) -> list[tuple[str, Array]]:
+    """What gives a form with 1-D factors from its registers: functions, each with its first operand."""
+    if (form.factors == -1).all():
+        return [("subtract", form.bias)]
+    scaling = [("multiply", form.factors)] if (form.factors != 1).any() else []
+    return [*scaling, ("add", form.bias)] if form.bias.any() else scaling
 
 
 def _are_aligned(a: Form, b: Form) -> bool:

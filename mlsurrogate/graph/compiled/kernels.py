@@ -19,7 +19,7 @@ ROOT_FROM = 96
 
 def _silu_slope(half: Any) -> Any:
     tanh = np.tanh(half)
-    return ((tanh + 1.0) + half * (tanh + 1.0) * (1.0 - tanh)) * 0.5
+    return (half * (tanh + 1.0) * (1.0 - tanh) + tanh) * 0.5 + 0.5
 
 
 def formulas(rows: int) -> dict[str, Callable[[Any], Any]]:

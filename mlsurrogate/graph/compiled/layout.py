@@ -7,6 +7,7 @@ rows, a block is used again once its last reader is done, which keeps the work i
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -50,26 +51,29 @@ class Layout:
         self._line[ONE + 1 : ONE + 1 + inputs] = np.arange(inputs)
         spent = _spent(steps, results, count) if self._reuses else {}
         free: dict[int, list[int]] = defaultdict(list)
-        for i, step in enumerate(steps):
+        unclosed: list[Array] = []
+        for i, (step, after) in enumerate(zip_longest(steps, steps[1:])):
+            width = len(step.out)
             for done in spent.get(i, []) if step.is_elementwise else []:  # so that it may work in place
                 free[len(done.out)].append(self._line[done.out[0]])
-            self._place(step, free[len(step.out)])
+            start = int(free[width].pop()) if free[width] else self.lines
+            self.calls.append(self._call(step, slice(start, start + width)))
+            self._line[step.out] = np.arange(start, start + width)
+            self.lines = max(self.lines, start + width)
+            unclosed.append(step.out)
+            if self._reuses or not _are_side_by_side(step, after):
+                self._ones[np.concatenate(unclosed)] = start + width
+                self.lines = max(self.lines, start + width + 1)
+                unclosed.clear()
             for done in [] if step.is_elementwise else spent.get(i, []):
                 free[len(done.out)].append(self._line[done.out[0]])
         self.results = self._line[results]
-
-    def _place(self, step: Step, free: list[int]) -> None:
-        width = len(step.out)
-        start = int(free.pop()) if free else self.lines
-        self.lines = max(self.lines, start + width + 1)
-        self.calls.append(self._call(step, slice(start, start + width)))
-        self._line[step.out], self._ones[step.out] = np.arange(start, start + width), start + width
 
     def _call(self, step: Step, out: slice) -> Call:
         if step.op == "dot":
             operand, matrix = self._product(step)
             return Call("dot", [operand], out, matrix)
-        operands = [operand if is_constant(operand) else _in_a_row(self._line[operand]) for operand in step.operands]
+        operands = [operand if is_constant(operand) else in_a_row(self._line[operand]) for operand in step.operands]
         scattered = [o for o in operands if isinstance(o, np.ndarray) and not is_constant(o)]
         if not (self._reuses and step.is_elementwise and scattered):
             return Call(step.op, operands, out, step.matrix)
@@ -82,7 +86,7 @@ class Layout:
         lines, ones = self._line[registers], self._ones[registers]
         if step.bias.any():
             lines, matrix = np.append(lines, ones.max()), np.column_stack([matrix, step.bias])
-        if isinstance(row := _in_a_row(lines), slice):
+        if isinstance(row := in_a_row(lines), slice):
             return row, matrix
         first, span = lines.min(), np.ptp(lines) + 1
         zeros = (span - len(lines)) * len(matrix) - COPY * len(lines)
@@ -90,6 +94,13 @@ class Layout:
         if stale or not is_cheap(2 * zeros, self._rows):
             return lines, matrix
         return slice(first, first + span), summed_columns(matrix, lines - first, span)
+
+
+def _are_side_by_side(step: Step, after: Step | None) -> bool:
+    """Whether these are two products of one round. They share a block, so that one call can read them both."""
+    if after is None or step.op != after.op or step.matrix is None:
+        return False
+    return set(step.out.tolist()).isdisjoint(after.operands[0].tolist())
 
 
 def _spent(steps: list[Step], results: Array, count: int) -> dict[int, list[Step]]:
@@ -106,7 +117,7 @@ def _spent(steps: list[Step], results: Array, count: int) -> dict[int, list[Step
     return spent
 
 
-def _in_a_row(lines: Array) -> slice | Array:
+def in_a_row(lines: Array) -> slice | Array:
     return slice(lines[0], lines[-1] + 1) if (lines[1:] - lines[:-1] == 1).all() else lines
 
 

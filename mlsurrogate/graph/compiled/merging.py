@@ -53,17 +53,18 @@ def _kind(step: Step) -> Any:
 
 
 def _narrow_enough(products: list[Step], rows: int) -> list[list[Step]]:
-    """Start another group where the zeros between blocks would cost more than a call."""
+    """Start another group where the zeros between the blocks of one would cost more than two calls."""
     groups: list[list[Step]] = []
-    units, read = 0, set[int]()
+    units, entries, read = 0, 0, set[int]()
     for step in products:
         own = set(step.operands[0].tolist())
-        zeros = (units + len(step.out)) * len(read | own) - units * len(read) - step.matrix.size
-        if not groups or not is_cheap(zeros, rows) or not is_cheap(step.matrix.size // 8, rows):
+        zeros = (units + len(step.out)) * len(read | own) - entries - step.matrix.size
+        if not groups or not is_cheap(zeros // 2, rows):
             groups.append([])
-            units, read = 0, set()
+            units, entries, read = 0, 0, set()
         groups[-1].append(step)
         units += len(step.out)
+        entries += step.matrix.size
         read |= own
     return groups
 

@@ -13,12 +13,12 @@ from ...core.arrays import Array, empty_aligned
 from ..rewriting import flattened
 from ..values import Function
 from . import kernels
+from .checks import Checks
 from .folding import folded
-from .layout import Call, Grid, Layout, Operand
+from .layout import Call, Grid, Layout, Operand, in_a_row
 from .merging import merged
 from .steps import FEW_ROWS, REDUCERS, is_constant
 
-LARGEST = np.finfo(float).max
 MOST_ROWS = 1024  # enough to hide the cost of a call
 BLOCK_VALUES = 2**16  # in the widest value of a block, so that its buffers stay near the processor
 TILED = 4096  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
@@ -29,20 +29,12 @@ class Compiled:
     """Runs a function quickly, and tells whether its results lie within limits. Threads may share it.
 
     limits: low and high ends, by the name of a result. Any other result has to be finite.
-    alternatives: results of which one entry a row is enough to lie within its limits. They come last.
+    alternatives: results of which one entry a row is enough to lie within its limits.
     """
 
-    def __init__(
-        self, function: Function, limits: Mapping[str, tuple[Any, Any]], alternatives: Collection[str] = ()
-    ) -> None:
-        names = sorted(function.results, key=lambda name: name in alternatives)
-        self.function = function.only(*names)
-        ends = np.cumsum([0, *(function.results[name].width for name in names)]).tolist()
-        self.columns = {name: slice(start, stop) for name, start, stop in zip(names, ends, ends[1:])}
-        self.alternatives = [self.columns[name] for name in alternatives]
-        self.limits = np.array([[-LARGEST], [LARGEST]]).repeat(ends[-1], axis=1)
-        for name, (low, high) in limits.items():
-            self.limits[0, self.columns[name]], self.limits[1, self.columns[name]] = low, high
+    def __init__(self, function: Function, limits: Mapping[str, Any], alternatives: Collection[str] = ()) -> None:
+        self.function, self.widths = function, {name: value.width for name, value in function.results.items()}
+        self._checks = Checks.of(function, limits, alternatives)
         self._layouts: dict[int, Layout] = {}
         # A thread pops a program while it uses it, so no two share buffers.
         self._idle: defaultdict[int, list[Program]] = defaultdict(list)
@@ -52,21 +44,23 @@ class Compiled:
     def most_rows(self) -> int:
         """The rows of a block. They are few where values are wide, yet enough to pay for loading a large matrix."""
         nodes = [node for function in self.function.family() for node in function.nodes]
-        widest = max(self.limits.shape[1], *(node.width for node in nodes))
+        widest = max(sum(self.widths.values()), *(node.width for node in nodes))
         loaded = max((min(node.data.weights.shape) for node in nodes if node.op == "dense"), default=0)
         return _rounded_up(min(MOST_ROWS, max(BLOCK_VALUES // widest + 1, min(loaded // 2, 256))))
 
-    def row(self, columns: slice, x: Array) -> Array | None:
-        """These columns of the results for one row (d,), or None unless all results are within their limits."""
+    def row(self, x: Array, also: str = "") -> Any:
+        """The first result for one row (d,), with the one that `also` names; None unless all are within limits."""
         idle = self._idle_for_row
         try:
             program = idle.pop()
         except IndexError:
             program = self._program(1)
         program.inputs[...] = x
-        y = program.results[columns].copy() if program.run() else None
+        found: Any = None
+        if program.run():
+            found = (program.first.copy(), program.results[also].copy()) if also else program.first.copy()
         idle.append(program)
-        return y
+        return found
 
     def block(self, x: Array, out: Mapping[str, Array]) -> dict[str, Array] | None:
         """Run up to `most_rows` rows (n, d). If all results are within their limits, write those named to `out`.
@@ -82,30 +76,33 @@ class Compiled:
         program.rows_in[:count] = x
         if count < size:
             program.rows_in[count:] = x[0]
-        table = None
+        results = None
         if program.run():
             for name, array in out.items():
-                array[...] = program.rows_out[:count, self.columns[name]]
+                array[...] = program.rows_out[name][:count]
         else:
-            table = program.rows_out[:count].copy(order="F")
+            results = {name: program.rows_out[name][:count].copy(order="F") for name in self.widths}
         idle.append(program)
-        return None if table is None else self._mended(x, table)
+        return None if results is None else self._mended(x, results)
 
-    def _mended(self, x: Array, table: Array) -> dict[str, Array]:
+    def _mended(self, x: Array, results: dict[str, Array]) -> dict[str, Array]:
         """The zeros of a folded matrix turn an infinity into NaN, and spread it. So such rows are run plainly."""
-        spoiled = ~np.isfinite(table).all(axis=1)
+        spoiled = ~np.all([np.isfinite(values).all(axis=1) for values in results.values()], axis=0)
         if spoiled.any():
-            table[spoiled] = np.hstack(self.function.run(x[spoiled]))
-        return {name: table[:, columns] for name, columns in self.columns.items()}
+            for values, plain in zip(results.values(), self.function.run(x[spoiled])):
+                values[spoiled] = plain
+        return results
 
     def _program(self, rows: int) -> "Program":
-        planned = min(next(count for count in PLANNED_ROWS if count >= rows), max(self.most_rows, rows))
+        planned = min(next(count for count in PLANNED_ROWS if count >= rows), self.most_rows)
         if planned not in self._layouts:
             with np.errstate(all="ignore"):
-                steps, results = folded(flattened(self.function, kernels.formulas(planned)), planned)
+                steps, results = folded(flattened(self._checks.function, kernels.formulas(planned)), planned)
                 steps = merged(steps, planned) if planned <= FEW_ROWS else steps
                 self._layouts[planned] = Layout(steps, results, self.function.input.width, planned)
-        return Program(self._layouts[planned], rows, self.limits, self.alternatives)
+        program = Program(self._layouts[planned], rows, self._checks)
+        program.first = program.results[next(iter(self.widths))]
+        return program
 
 
 def _rounded_up(count: int) -> int:
@@ -120,22 +117,38 @@ class Program:
     For a single row the buffers have no second axis.
     """
 
-    def __init__(self, layout: Layout, rows: int, limits: Array, alternatives: list[slice]) -> None:
+    first: Array  # of the results
+
+    def __init__(self, layout: Layout, rows: int, checks: Checks) -> None:
         self.rows = () if rows == 1 else (rows,)
         self.memory = empty_aligned((layout.lines, *self.rows))
         self.memory.fill(1)
         self.inputs, self._spares = self.memory[: layout.inputs], dict[tuple[int, int], Array]()
-        # One comparison checks all limits: (low, results) <= (results, high).
-        width = limits.shape[1]
-        gate = empty_aligned((3, width, *self.rows))
-        gate[0].T[...], gate[2].T[...] = limits
-        self.results, self.lesser, self.greater = gate[1], gate[:2].ravel(), gate[1:].ravel()
-        self.required = b"\1" * (rows * (width + min((columns.start for columns in alternatives), default=width)))
-        self.alternatives = [(rows * (width + c.start), rows * (width + c.stop)) for c in alternatives]
-        self.rows_in, self.rows_out = self.inputs.reshape(-1, rows).T, self.results.reshape(-1, rows).T
         self.calls = [bound for call in layout.calls for bound in self._bound(call)]
-        self.calls.append(partial(self.memory.take, layout.results, 0, self.results, "clip"))
         self._run = np.errstate(all="ignore")(_run_all)  # whatever is not finite fails the check
+
+        # One comparison checks all limits: (low, values) <= (values, high).
+        width = checks.limits.shape[1]
+        gate = empty_aligned((3, width, *self.rows))
+        gate[0].T[...], gate[2].T[...] = checks.limits
+        self.calls.append(partial(self.memory.take, layout.results[:width], 0, gate[1], "clip"))
+        self.lesser, self.greater = gate[:2].ravel(), gate[1:].ravel()
+        self.alternatives = [(rows * (width + c.start), rows * (width + c.stop)) for c in checks.alternatives]
+        self.required = b"\1" * min((start for start, _ in self.alternatives), default=self.lesser.size)
+
+        self.results = {
+            name: gate[1, columns] if columns.stop <= width else self._gathered(layout.results[columns])
+            for name, columns in checks.columns.items()
+        }
+        self.rows_in = self.inputs.reshape(-1, rows).T
+        self.rows_out = {name: values.reshape(-1, rows).T for name, values in self.results.items()}
+
+    def _gathered(self, lines: Array) -> Array:
+        if isinstance(row := in_a_row(lines), slice):
+            return self.memory[row]
+        values = empty_aligned((len(lines), *self.rows))
+        self.calls.append(partial(self.memory.take, lines, 0, values, "clip"))
+        return values
 
     def run(self) -> bool:
         """Compute the results, and tell whether they lie within their limits."""
