@@ -248,9 +248,9 @@ def test_ranges_flag_strictly_with_the_ends_inside():
 def test_warn_spares_new_samples_of_the_same_source_but_not_a_step_beyond_a_design():
     rng = np.random.default_rng(0)
     sampled = Ranges.fit(rng.uniform(size=(200, 3)))
-    assert not sampled.complaint(rng.uniform(size=(2000, 3)))
-    assert "'x1' is 1.2 in row 0" in sampled.complaint(np.array([[0.5, 1.2, 0.5]]))
-    assert Ranges.fit(np.tile([[1.0], [2.0], [3.0]], (20, 1))).complaint(np.array([[3.01]]))
+    assert not sampled.message(rng.uniform(size=(2000, 3)))
+    assert "'x1' is 1.2 in row 0" in sampled.message(np.array([[0.5, 1.2, 0.5]]))
+    assert Ranges.fit(np.tile([[1.0], [2.0], [3.0]], (20, 1))).message(np.array([[3.01]]))
 
 
 def test_ranges_tell_how_an_input_was_sampled():

@@ -276,8 +276,8 @@ def test_an_output_that_overflows_is_infinite_without_a_warning_from_numpy():
 
 
 def test_an_infinite_slope_stays_with_the_head_that_reads_it():
-    roots = (MAPS["ninth_root"](), Direct(), Direct())
-    built = model(head(0, maps=roots, x=X - 0.5), head(1, x=X - 0.5), x=X - 0.5)
+    roots = (MAPS["ninth_root"](), *PLAIN)
+    built = model(head(0, maps=roots, columns=(0, 1, 2, 1), x=X - 0.5), head(1, x=X - 0.5), x=X - 0.5)
     y, slopes = built.row_with_jacobian(np.zeros(3))
     assert_allclose(y, plainly(built, np.zeros((1, 3)))[0])
     assert_array_equal(np.isfinite(slopes), [[False, True, True], [True, True, True]])

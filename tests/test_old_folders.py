@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import HERE, NEW, X, Y, error, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
-from mlsurrogate.storage.folder import FORMAT
+from mlsurrogate.storage.folder import FORMAT, read_toml
 
 FORMATS = sorted((HERE / "data").glob("format-*"))
 KINDS = ["regressor", "designed", "field", "classifier", "quantized", "bezier"]
@@ -38,7 +38,7 @@ def assert_answers_as_then(model, folder, name):
         if np.asarray(values).dtype.kind == "U":
             assert_array_equal(now[method], values)
         else:
-            assert_allclose(now[method], values, rtol=1e-9, atol=1e-11, err_msg=method)
+            assert_allclose(now[method], values, rtol=1e-10, atol=1e-11, err_msg=method)
 
 
 @every_format
@@ -53,6 +53,15 @@ def test_a_model_answers_as_it_did_and_survives_another_save(folder, kind, tmp_p
 @every_format
 def test_the_stored_field_has_a_basis(folder):
     assert ms.load(folder / "field").model_.field is not None
+
+
+def test_the_warps_of_format_2_become_layers():
+    stored = read_toml(HERE / "data" / "format-2" / "field" / "model.toml")["heads"]
+    heads = ms.load(HERE / "data" / "format-2" / "field").model_.heads
+    assert any("input_bend" in table for table in stored)
+    for table, head in zip(stored, heads):
+        for stack in head.members:
+            assert_allclose(stack.network.unwarped()[1], table.get("input_bend", 0), rtol=1e-15)
 
 
 @every_format

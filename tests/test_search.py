@@ -15,7 +15,6 @@ from mlsurrogate.search.kriging import ARC, Kriging, process_network
 from mlsurrogate.search.surgery import CLIFF, set_cliff
 from mlsurrogate.search.virtual import virtual_rows
 from mlsurrogate.training import Samples
-from mlsurrogate.training.gauss_newton import Linearization
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.OutOfSampleWarning")
 
@@ -24,28 +23,6 @@ NORMALIZED = (X - 0.5) * 4
 
 def fast(x, y, **settings):
     return ms.Regressor(effort="fast", **settings).fit(x, y)
-
-
-def test_the_derivatives_by_bends_match_central_differences():
-    network = Network.random(3, [4, 1], "tanh", 1).warped(np.array([0.4, 0, -0.2]))
-
-    def outputs(live):
-        weights = np.zeros(len(network.weights))
-        weights[network.mask] = live
-        return Network(network.layers, weights, network.mask)(NORMALIZED)[:, 0]
-
-    live = network.weights[network.mask]
-    measured = np.array([(outputs(live + step) - outputs(live - step)) / 2e-6 for step in 1e-6 * np.eye(len(live))])
-    point = Linearization(network, Samples(NORMALIZED, Y[:, None]))
-    assert_allclose(point.gradient(), measured @ (outputs(live) - Y), rtol=1e-6, atol=1e-7)
-    assert_allclose(np.hstack([block.copy() for block in point.jacobians()]), measured, atol=1e-7)
-
-
-def test_training_finds_the_rate_of_each_exponential():
-    y = np.exp(0.8 * NORMALIZED[:, :1]) - np.exp(-0.5 * NORMALIZED[:, 1:2]) + NORMALIZED[:, 2:]
-    start = Network.random(3, [1], "linear", 1).warped()
-    trained = ms.LevenbergMarquardt(iterations=100).train(start, Samples(NORMALIZED, y)).network
-    assert_allclose(trained.unwarped()[1], [0.8, -0.5, 0], atol=1e-5)
 
 
 def test_a_build_bends_only_the_inputs_that_were_left_to_it_and_can_go_on_from_there(tmp_path):

@@ -11,15 +11,17 @@ import shutil
 import sys
 import zipfile
 from pathlib import Path
+from typing import ClassVar
 
 import exported
 import numpy as np
 import pytest
 import tomli
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import NEW, X, Y, side, small, small_classifier, two_outputs
+from toys import HERE, NEW, X, Y, side, small, small_classifier, two_outputs
 
 import mlsurrogate as ms
+from mlsurrogate.core import MAPS, Map
 from mlsurrogate.storage import folder
 
 AWKWARD_NAMES = ['a "quoted" \\ name', "[[params]]\nname = 'x'", "Θ_e ${HOME}"]
@@ -195,6 +197,56 @@ def test_an_edited_toml_is_refused(saved, pattern, replacement, complaint):
         ms.load(saved)
 
 
+def with_stanzas(path, key, order):
+    """Rearrange the stanzas of one key, as an editor would."""
+    document = folder.read_toml(path / "model.toml")
+    document[key] = [document[key][j] for j in order]
+    (path / "model.toml").write_text(folder.toml_text(document), encoding="utf-8")
+
+
+@pytest.mark.parametrize("key", ["params", "results", "heads", "members"])
+def test_moved_stanzas_are_read_rightly_and_repeated_ones_refused(key, tmp_path):
+    model = ms.load(HERE / "data" / "format-2" / "regressor")
+    model.save(tmp_path)
+    count, row = len(folder.read_toml(tmp_path / "model.toml")[key]), {"c": 0.5, "a": 0.2, "b": 0.3}
+    with_stanzas(tmp_path, key, range(count)[::-1])
+    assert_array_equal(ms.load(tmp_path).predict(row), model.predict(row))
+    assert_same(ms.load(tmp_path).model_, model.model_)
+    with_stanzas(tmp_path, key, [0, *range(count - 1)])
+    with pytest.raises(ms.ModelFileError, match="repeated or missing"):
+        ms.load(tmp_path)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize(
+    ("key", "order"), [("params", [1, 0, 2]), ("params", [0, 1, 1]), ("results", [1, 0]), ("results", [0, 0])]
+)
+def test_moved_or_repeated_stanzas_of_an_old_format_are_refused(number, key, order, tmp_path):
+    path = shutil.copytree(HERE / "data" / f"format-{number}" / "regressor", tmp_path / "old")
+    with_stanzas(path, key, order)
+    with pytest.raises(ms.ModelFileError, match=key):
+        ms.load(path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Line(Map):
+    name: ClassVar[str] = "line"
+    factor: float = 1.0
+    offset: float = 0.0
+
+    def forward(self, p):
+        return p * self.factor + self.offset
+
+
+def test_a_map_keeps_all_its_parameters(old, tmp_path, monkeypatch):
+    monkeypatch.setitem(MAPS, "line", Line)
+    (head,) = old.model_.heads
+    maps = Line(0.9, 0.05), MAPS["asinh"](2.0), Line(1.1, -0.05)
+    head = dataclasses.replace(head, inputs=dataclasses.replace(head.inputs, maps=maps))
+    ms.Regressor._holding(dataclasses.replace(old.model_, heads=(head,)), old.settings_).save(tmp_path)
+    assert ms.load(tmp_path).model_.heads[0].inputs.maps == maps
+
+
 def test_weights_that_are_short_foreign_or_gone_are_refused(saved, new, tmp_path):
     new.save(tmp_path / "other")
     weights, foreign = next(saved.glob("*.npz")), next((tmp_path / "other").glob("*.npz"))
@@ -234,7 +286,7 @@ def test_labels_that_need_pickle_are_refused_before_the_build(tmp_path):
 def test_a_range_that_is_widened_in_the_toml_stays_quiet(old, tmp_path):
     old.save(tmp_path)
     edit(tmp_path, r"phys_max = .*", "phys_max = 50.0")
-    assert not ms.load(tmp_path).model_.inputs.complaint(np.array([[40.0, *X[0, 1:]]]))
+    assert not ms.load(tmp_path).model_.inputs.message(np.array([[40.0, *X[0, 1:]]]))
     edit(tmp_path, r"phys_min = .*", "phys_min = 60.0")
     with pytest.raises(ms.ModelFileError, match="phys_min lies above phys_max"):
         ms.load(tmp_path)

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import natural_scale
-from ..core.arrays import Array, rms
+from ..core.arrays import Array
 from ..core.choices import check_number
-from ..core.maps import Direct
-from ..core.normalizers import is_constant
 from ..core.text import LISTED, Tabular, listing
 from ..inspection import Comparison
+from ..model.errors import ErrorScale, known_rms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,26 +56,20 @@ def error_table(model: Any, x: Any, y: Any, worst: int = 5) -> ErrorTable:
     check_number("worst", worst, 0, whole=True)
     found = Comparison.of(model, x, y)
     wrong, relative = np.abs(found.error), np.abs(found.relative)
-    known, scales, numbers, worst_rows = ~np.isnan(wrong), [], [], []
-    worst = min(worst, known.sum(axis=0).min())
-    for j, rows in enumerate(map(np.flatnonzero, known.T)):
-        scale, judged = _on_natural_scale(found.truth[rows, j], found.predicted[rows, j])
-        shares = relative[~np.isnan(relative[:, j]), j]
-        typical, largest = np.quantile(shares, [0.5, 1]) if shares.size else (np.nan, np.nan)
-        numbers.append([rms(judged), rms(wrong[rows, j]), wrong[rows, j].max(), typical, largest])
-        scales.append(scale)
-        worst_rows.append(rows[np.argsort(-judged, kind="stable")[:worst]])
-    error, rmse, max_error, relative, max_relative = np.transpose(numbers)
-    sizes = error, rmse, max_error, relative, max_relative
-    left_out = np.flatnonzero(~known.all(axis=1))
-    return ErrorTable(found.outputs, tuple(scales), *sizes, np.array(worst_rows), left_out, len(wrong))
-
-
-def _on_natural_scale(truth: Array, predicted: Array) -> tuple[str, Array]:
-    """The scale's name, and each |error| in units of the spread of the truth, or of its size if it has no spread."""
-    scale = natural_scale(truth)
-    t, accepted = scale.forward(truth), scale.accepts(predicted)
-    spread = abs(t[0]) or 1.0 if is_constant(t) else rms(t - t.mean())
-    wrong = np.abs(scale.forward(np.where(accepted, predicted, truth)) - t) / spread
-    # As in the report, a prediction outside the scale's domain is a whole spread off.
-    return "physical" if isinstance(scale, Direct) else scale.name, np.where(accepted, wrong, 1.0)
+    known = ~np.isnan(wrong)
+    scale = ErrorScale.fit(found.truth)
+    misses = np.abs(scale.misses(found.predicted, found.truth))
+    shares = [column[~np.isnan(column)] for column in relative.T]
+    typical, largest = np.transpose([np.quantile(own, [0.5, 1]) if own.size else [np.nan] * 2 for own in shares])
+    return ErrorTable(
+        names=found.outputs,
+        scales=scale.names,
+        error=scale.error(found.predicted, found.truth),
+        rmse=known_rms(wrong),
+        max_error=np.nanmax(wrong, axis=0),
+        relative=typical,
+        max_relative=largest,
+        worst_rows=np.argsort(-misses, axis=0, kind="stable")[: min(worst, known.sum(axis=0).min())].T,  # NaN is last
+        left_out=np.flatnonzero(~known.all(axis=1)),
+        n_rows=len(wrong),
+    )

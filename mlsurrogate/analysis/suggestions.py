@@ -2,34 +2,34 @@
 
 Two rules take turns, and each counts what either has chosen as a run, so that the batch spreads out.
 
-One trusts the model. It takes the candidate at which the model's doubt is largest, and then lowers the doubt at each
+One trusts the model. It takes the candidate at which the predictive variance is largest, and then lowers that of each
 other candidate by the square of their correlation. So it spends no second run along a ridge whose shape one settles.
 
 The other does not, because a model that has smoothed over a sharp feature is sure of itself. It weighs the distance
-from the nearest run by the width of the interval, and by how the response bends on the way from that run's true value.
+from the nearest run by the width of the interval, and by how the response curves on the way from that run's true value.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ..core import Normalizer, Transform, natural_scale
+from ..core import Transform
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
 from ..inspection import Spread, built, ignoring
-from ..model import Model
+from ..model import ErrorScale, Model
 from .sampling import Distributions, is_fixed, physical, spreads
 
 CANDIDATES = 4000
 MOST_SAMPLES = 2000
 EDGE = 0.03  # about this share of the candidates lies on each end of an input, as the largest errors often do
-EVEN = 0.1  # the need where there is neither bend nor doubt, beside a mean of 1 for each of those
+EVEN = 0.1  # the need where there is neither curvature nor an interval, beside a mean of 1 for each of those
 POWER = 0.6  # of the need; at 1, a batch would crowd around the one worst spot
 BLOCK_VALUES = 2**21
-WAYS = 128  # in which the model may be off; any more are added onto these
-SETTLED = 0.99  # the share of the doubt at its own place that a run removes
+AXES = 128  # for posterior samples; any more are added onto these
+SETTLED = 0.99  # the share of the variance at its own place that a run removes
 STEP = 0.05  # of the way, over which a slope is measured
 
 
@@ -54,26 +54,27 @@ def suggest_samples(
     places, taken = (np.transpose([r.cdf(p) for r, p in zip(rulers, rows.T)]) for rows in (candidates, x))
     nearest = _nearest(places, taken)
     gap = np.linalg.norm(places - taken[nearest], axis=1)
-    judge, logs = _judge(own, y), np.array([ruler.log for ruler in rulers])
+    scale = (ErrorScale.fit(y) if own.classes is None else ErrorScale.unit(y.shape[1])).transform
+    logs = np.array([ruler.log for ruler in rulers])
     parts = [
-        _bend_and_doubt(own, judge, candidates[rows], x[nearest[rows]], y[nearest[rows]], logs)
+        _curvature_and_width(own, scale, candidates[rows], x[nearest[rows]], y[nearest[rows]], logs)
         for rows in own.row_blocks(len(candidates))
     ]
-    bend, doubt = np.concatenate(parts, axis=1)
-    need = _to_mean(bend / (gap + (gap.mean() / 2 or 1))) + _to_mean(doubt) + EVEN
-    variance, ways = _deviations(own, candidates)
-    for way in _deviations(own, x[lacking][-MOST_SAMPLES:])[
-        1
-    ]:  # or a region that always fails would always be in doubt
-        variance = _after_run(variance, ways, way)
+    curvature, width = np.concatenate(parts, axis=1)
+    need = _to_mean(curvature / (gap + (gap.mean() / 2 or 1))) + _to_mean(width) + EVEN
+    variance, directions = _deviations(own, candidates)
+    # Runs without a result count too, or a region that always fails would always be the least certain.
+    for direction in _deviations(own, x[lacking][-MOST_SAMPLES:])[1]:
+        variance = _after_run(variance, directions, direction)
     chosen: list[Any] = []
     for run in range(len(x), len(x) + count):  # so that batches of one take turns too
         if not gap.any():
             raise ValueError(f"`distributions` leaves only {len(chosen)} new rows; widen it, or ask for fewer")
         trusting = variance * np.sqrt(gap)
-        chosen.append(best := np.argmax(trusting if run % 2 and trusting.any() else need**POWER * gap))
+        best = np.argmax(trusting if run % 2 and trusting.any() else need**POWER * gap)
+        chosen.append(best)
         gap = np.minimum(gap, np.linalg.norm(places - places[best], axis=1))
-        variance = _after_run(variance, ways, ways[best])
+        variance = _after_run(variance, directions, directions[best])
     return candidates[chosen]
 
 
@@ -94,56 +95,48 @@ def _nearest(places: Array, taken: Array) -> Array:
     return np.concatenate([np.argmax(places[block] @ taken.T - half_square, axis=1) for block in rows])
 
 
-def _judge(model: Model, y: Array) -> Transform:
-    """Each output on its natural scale, in units of its spread, so that all compare. Probabilities do as they are."""
-    judge, y = Transform.identity(np.arange(y.shape[1])), y[np.isfinite(y).all(axis=1)]
-    if model.classes is not None or not len(y):
-        return judge
-    judge = Transform(judge.columns, tuple(map(natural_scale, y.T)), judge.normalizer)
-    return Transform(judge.columns, judge.maps, Normalizer.fit(judge.mapped(y)))
-
-
-def _bend_and_doubt(model: Model, judge: Transform, x: Array, near_x: Array, near_y: Array, logs: Array) -> Array:
+def _curvature_and_width(model: Model, scale: Transform, x: Array, near_x: Array, near_y: Array, logs: Array) -> Array:
     """Both (2, n) for the worst output, at candidates x whose nearest runs are near_x and near_y."""
 
     def on_the_way(share: float) -> Array:
         p = np.where(logs & (near_x / x > 0), x * (near_x / x) ** (1 - share), near_x + share * (x - near_x))
-        return judge.forward(model.predict(p))
+        return scale.forward(model.predict(p))
 
     with np.errstate(all="ignore"):
         here = on_the_way(1.0)
-        rise = here - judge.forward(near_y)
+        rise = here - scale.forward(near_y)
         slopes = (on_the_way(STEP) - on_the_way(0.0)) / STEP, (here - on_the_way(1 - STEP)) / STEP
-        bend = np.abs(rise - slopes[0]) + np.abs(rise - slopes[1])
+        curvature = np.abs(rise - slopes[0]) + np.abs(rise - slopes[1])
         if model.classes is None:
-            low, high = map(judge.forward, model.interval(x, 0.9))
-            doubt = np.abs(high - low)
+            low, high = map(scale.forward, model.interval(x, 0.9))
+            width = np.abs(high - low)
         else:
-            doubt = here * (1 - here)
+            width = here * (1 - here)
     # Without an answer at a candidate there is nothing to go by, and plain distance decides.
-    return np.nan_to_num([bend, doubt], posinf=0.0).max(axis=2)
+    return np.nan_to_num([curvature, width], posinf=0.0).max(axis=2)
 
 
 def _deviations(model: Model, x: Array) -> tuple[Array, Array]:
-    """The model's doubt (n,) over all outputs, and a unit vector (n, WAYS) for each row: their products correlate."""
-    ways, taken = np.zeros((len(x), WAYS)), 0
+    """The variance (n,) over all outputs, and a unit vector (n, AXES) for each row; their products are correlations."""
+    total, taken = np.zeros((len(x), AXES)), 0
     for head in (head for head in model.heads if head.calibration.floor.any()):  # a class or a sign has none
-        size = np.ones(len(head.outputs))
+        size, count = np.ones(len(head.outputs)), 0
         if model.field is not None and model.serves_field(head):
             size = head.outputs.normalizer.scale * rms(model.field.basis[head.outputs.columns - len(model.outputs)], 1)
         for rows in model.row_blocks(len(x)):
             with np.errstate(all="ignore"):
-                own = (head.mixture.deviations(head.inputs.forward(x[rows])) * size[:, None]).reshape(len(x[rows]), -1)
-            places = (taken + np.arange(own.shape[1])) % WAYS
-            ways[rows] += np.where(np.abs(own) < 1e100, own, 0.0) @ np.eye(WAYS)[places]
-        taken += head.mixture.deviations(np.empty((0, len(head.inputs)))).shape[2]
-    length = np.linalg.norm(ways, axis=1, keepdims=True)
-    return length[:, 0] ** 2, ways / np.where(length > 0, length, 1.0)
+                samples = head.mixture.deviations(head.inputs.forward(x[rows])) * size[:, None]
+            samples = np.where(np.abs(samples) < 1e100, samples, 0.0).reshape(len(samples), -1)
+            count = samples.shape[1]
+            total[rows] += samples @ np.eye(AXES)[(taken + np.arange(count)) % AXES]
+        taken += count
+    length = np.linalg.norm(total, axis=1, keepdims=True)
+    return length[:, 0] ** 2, total / np.where(length > 0, length, 1.0)
 
 
-def _after_run(variance: Array, ways: Array, way: Array) -> Array:
-    """The doubt that is left after a run with this unit vector, as a share of the largest."""
-    left = variance * (1 - SETTLED * (ways @ way) ** 2)
+def _after_run(variance: Array, directions: Array, direction: Array) -> Array:
+    """The variance that is left after a run with this unit vector, as a share of the largest."""
+    left = variance * (1 - SETTLED * (directions @ direction) ** 2)
     return left / (left.max() or 1.0)
 
 

@@ -26,7 +26,7 @@ class OutOfSampleError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """One side of a model. Outside [low, high] a value is flagged; outside the wider quiet range, `warn` speaks."""
+    """One side of a model. Outside [low, high] a value is flagged; outside the wider warning bounds, `warn` speaks."""
 
     side: str  # "input" or "output"
     names: tuple[str, ...]
@@ -34,7 +34,7 @@ class Ranges:
     policies: Array
     low: Array
     high: Array
-    quiet_low: Array
+    quiet_low: Array  # the warning bounds
     quiet_high: Array
     even_in_log: Array  # whether an input's samples are spread evenly over its decades, and not over its values
 
@@ -49,7 +49,7 @@ class Ranges:
     ) -> "Ranges":
         """Measure the samples p (n, k), passing over NaN. `given` holds what the user fixed, by position."""
         low, high = np.fmin.reduce(p, axis=0).astype(float), np.fmax.reduce(p, axis=0).astype(float)
-        quiet = np.array([_quiet_range(p[:, j], low[j], high[j], side) for j in range(p.shape[1])])
+        quiet = np.array([_warning_bounds(p[:, j], low[j], high[j], side) for j in range(p.shape[1])])
         policies = np.full(p.shape[1], policy, dtype="<U6")
         for j, column in (given or {}).items():
             policies[j] = column.out_of_sample or policy
@@ -81,7 +81,7 @@ class Ranges:
         )
 
     @cached_property
-    def calm(self) -> tuple[Array, Array]:
+    def bounds(self) -> tuple[Array, Array]:
         """The finite limits within which each column's policy has nothing to do."""
         cases, largest = [self.policies == "warn", self.policies == "ignore"], np.finfo(float).max
         return (
@@ -111,9 +111,9 @@ class Ranges:
         """The values p (n, k), of an array or a graph, after the policy `clip`."""
         return np.clip(p, *self.clips) if self.any_clips else p
 
-    def complaint(self, p: Array, first_row: int = 0) -> str:
+    def message(self, p: Array, first_row: int = 0) -> str:
         """Act on `raise`, and return what `warn` has to say about the rows p (n, k), if anything."""
-        beyond = (p < self.calm[0]) | (p > self.calm[1])
+        beyond = (p < self.bounds[0]) | (p > self.bounds[1])
         refused, warned = self.policies == "raise", self.policies == "warn"
         if self.side == "input" and (bad := ~np.isfinite(p) & (refused | warned)).any():
             row, j = np.argwhere(bad)[0]
@@ -149,7 +149,7 @@ def _even_in_log(p: Array) -> bool:
     return bool(np.sum(np.log(np.ptp(sizes) / np.ptp(logs)) - logs) > 3)
 
 
-def _quiet_range(p: Array, low: float, high: float, side: str) -> tuple[float, float]:
+def _warning_bounds(p: Array, low: float, high: float, side: str) -> tuple[float, float]:
     """Widen [low, high] by what one more sample from the same source could exceed it by."""
     known = np.append(_known(p), [low, high])
     scale = natural_scale(known)

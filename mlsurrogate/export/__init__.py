@@ -1,10 +1,10 @@
 """Ways out of the library: C, ONNX, a single Python file, and fixed point.
 
-graph.py records numpy calls. With it, floats.py describes a model once in floats, and fixed/ once in integers.
-c_code.py, onnx_file.py and python_file.py turn those graphs into files.
+`model.describe` states a model as a graph of floats, and fixed/ as one of integers. c_code.py, onnx_file.py and
+python_file.py write those graphs as files.
 
-So a new map or activation is exported as it stands, provided that the writers know the numpy functions that it calls.
-Those are listed at the top of c_code.py and onnx_file.py.
+So a new map, activation or member is exported as it stands, provided that the writers know the numpy functions
+that it calls. Those are listed at the top of c_code.py and onnx_file.py.
 """
 
 from .c_files import to_c

@@ -165,7 +165,7 @@ def _column_lists(model: Model) -> list[str]:
         return [
             f"{stem}S = {_listed(np.array(ranges.names, dtype=object))}",
             f"{stem}_POLICIES = np.array({_listed(ranges.policies)})",
-            f"{stem}_BOUNDS = np.array({_listed(np.array(ranges.calm))})",
+            f"{stem}_BOUNDS = np.array({_listed(np.array(ranges.bounds))})",
         ]
 
     lines = [f"NAMED = {bool(model.inputs.named)}", *side(model.inputs), *side(model.outputs)]

@@ -15,6 +15,8 @@ import numpy as np
 from ..core.arrays import Array
 from .values import Function, Value, gather, join, matmul, ordered, rows, where
 
+FEW_REPEATS = 4  # of a column in a take, up to which their slopes are added one by one
+
 # The slope of a numpy function with respect to each argument, given its result y and its arguments. None is 0.
 SLOPES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "add": lambda y, a, b: (1.0, 1.0),
@@ -87,9 +89,12 @@ def transposed(matrix: Value, columns: int) -> Value:
 
 def scattered(terms: Value, places: Array, width: int, count: int = 1) -> Value:
     """Add up terms, `count` numbers each, at their places among `width`. This undoes a take, for slopes."""
-    filled = np.unique(places)
-    if len(filled) < len(places):
+    filled, first, repeats = np.unique(places, return_index=True, return_counts=True)
+    if repeats.max() > FEW_REPEATS:
         terms, places = matmul(filled[:, None] == places, terms), filled
+    elif repeats.max() > 1:  # without a matrix, whose zeros would spread an infinite slope
+        halves = first, np.setdiff1d(np.arange(len(places)), first)
+        return reduce(add, (scattered(terms[_spread(own, count)], places[own], width, count) for own in halves))
     parts = [(_spread(places, count), terms)]
     if len(filled) < width:
         empty = _spread(np.setdiff1d(np.arange(width), filled), count)

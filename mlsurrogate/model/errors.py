@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core import Map, Normalizer, Transform, natural_scale
-from ..core.arrays import Array, rms
+from ..core.arrays import Array, blocks, rms
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
+
+BLOCK_VALUES = 2**20  # of a wide table, that are copied at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +25,16 @@ class ErrorScale:
 
         maps: by output, a map in place of its `natural_scale`.
         """
-        y = np.where(np.isfinite(y), y, np.nan)
-        own = [m or _natural(p[~np.isnan(p)]) for m, p in zip(maps or [None] * y.shape[1], y.T)]
-        transform = replace(Transform.identity(np.arange(y.shape[1])), maps=tuple(own))
-        with np.errstate(all="ignore"):
-            t = transform.mapped(y)
+        own = tuple(m or _natural(p[np.isfinite(p)]) for m, p in zip(maps or [None] * y.shape[1], y.T))
+        transform, parts = replace(Transform.identity(np.arange(y.shape[1])), maps=own), []
+        for block in blocks(y.shape[1], BLOCK_VALUES // max(len(y), 1) + 1):
+            with np.errstate(all="ignore"):
+                t = transform.select(np.arange(block.start, block.stop)).mapped(y)
+            t[~np.isfinite(t)] = np.nan
             mean = np.nansum(t / np.maximum((~np.isnan(t)).sum(axis=0), 1), axis=0)
-        spread = np.where(is_constant(t), np.abs(mean), known_rms(t - mean))  # a constant has only its size
-        return cls(replace(transform, normalizer=Normalizer(mean, np.where(spread > 0, spread, 1.0))))
+            spread = np.where(is_constant(t), np.abs(mean), known_rms(t - mean))  # a constant has only its size
+            parts.append([mean, np.where(spread > 0, spread, 1.0)])
+        return cls(replace(transform, normalizer=Normalizer(*np.hstack(parts))))
 
     @classmethod
     def unit(cls, outputs: int) -> "ErrorScale":

@@ -85,10 +85,10 @@ def describe(
 def message(model: Structure, x: Array, found: Mapping[str, Array], first_row: int) -> str:
     """Act on `raise` for a `settled` block of rows, and return what `warn` has to say, if anything."""
     said = [
-        model.inputs.complaint(x, first_row),
+        model.inputs.message(x, first_row),
         _outside_region(model, found, first_row),
         _outside_domain(model, x, first_row) if np.isnan(found["raw"]).any() else "",
-        model.outputs.complaint(found["raw"], first_row),
+        model.outputs.message(found["raw"], first_row),
     ]
     return next(filter(None, said), "")
 

@@ -138,7 +138,7 @@ class Model(Structure):
 
     def _compiled(self, given: Value, results: Mapping[str, Value]) -> Compiled:
         """With the limits within which no policy has anything to do."""
-        limits: dict[str, Any] = {"inputs": self.inputs.calm, "raw": self.outputs.calm}
+        limits: dict[str, Any] = {"inputs": self.inputs.bounds, "raw": self.outputs.bounds}
         limits |= {name: np.nan_to_num(self.outputs.clips) for name in ("low", "high") if name in results}
         alternatives = []
         for i, boundary in enumerate(self.region):

@@ -1,4 +1,4 @@
-"""A model's networks, with their live links."""
+"""A member of a model: a network with its live links, or any other kind as one node."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,7 @@ from ..core.arrays import Array
 from ..core.choices import check_number
 from ..core.maps import Direct
 from ..inspection import built, position
-from ..model import Stack
-from ..model.parts import stacks_of
+from ..model import Member, Stack
 from .canvas import axes, plain
 
 COLOURS = {"positive weight": "tab:blue", "negative weight": "tab:red"}
@@ -25,46 +24,59 @@ MOST_NAMES = 30
 def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None = None) -> Axes:
     """Draw one network. A link's width is its weight's size within its layer; pruned links and biases are left out.
 
+    A member that is no network is drawn as one node, with a line from each input that it reads.
+
     head: a position or a name from the report's table of heads, which for most models is an output's name.
-    member: which network, where the head takes the mean of several.
+    member: which member, where the head weighs several.
     """
     own = built(model)
     served = [told.serves for told in own.report.heads]
-    chosen = own.heads[i := position("head", head, served)]
+    i = position("head", head, served)
+    chosen = own.heads[i]
     check_number("member", member, 0, len(chosen.members) - 1, whole=True)
-    (warped, inputs), ax = _own_inputs(stacks_of(chosen)[member], chosen.inputs), axes(ax)
-    net, rates = warped.unwarped()
+    drawn, ax = chosen.members[member], axes(ax)
+    kept = _own_entries(drawn, chosen.inputs)
+    if isinstance(drawn, Stack):
+        net, rates = drawn.reading(kept).network.unwarped()
+        labels = [f"{layer.units} {_kind(layer)}" for layer in net.layers]
+        keys = [Line2D([], [], color=colour, label=label) for label, colour in COLOURS.items()]
+        ax.legend(handles=keys, loc="lower center", ncols=2, frameon=False, fontsize="small")
+    else:
+        matrices = [np.append(drawn.reads[kept], 0.0)[None], np.tile([1.0, 0.0], (drawn.outputs, 1))]
+        net, rates = Network.from_matrices([Dense(0, 0)] * 2, matrices).unwarped()
+        labels = [plain(str(drawn)), f"{drawn.outputs} outputs"]
     widths = [net.inputs, *(layer.units for layer in net.layers)]
     # Narrow layers spread out less than wide ones, so that the shape shows, yet enough to tell their units apart.
     heights = [((n - 1) / 2 - np.arange(n)) / np.sqrt(max(n, 1) * max(widths)) for n in widths]
-    live = _draw_links(ax, net, heights)
+    live = _draw_links(ax, net, heights, weighted=isinstance(drawn, Stack))
     for depth, (height, used) in enumerate(zip(heights, live)):
         size = np.clip(150 / max(len(height), 1), 1, 10) ** 2
         ax.scatter(np.full(len(height), depth), height, size, np.where(used, "0.2", "0.85"), linewidths=0, zorder=3)
     slots = [*own.outputs.names, *(f"component {k + 1}" for k in range(len(own.field.basis) if own.field else 0))]
-    _write_names(ax, inputs, own.inputs.names, 0, heights[0], rates)
+    _write_names(ax, chosen.inputs.select(np.flatnonzero(kept)), own.inputs.names, 0, heights[0], rates)
     _write_names(ax, chosen.outputs, slots, len(net.layers), heights[-1], np.zeros(net.outputs))
-    kinds = (
-        f"{layer.kind} pool" if isinstance(layer, Pool) else getattr(layer, "activation", "") for layer in net.layers
+    ax.set_xticks(
+        range(len(widths)), [f"{net.inputs} inputs", *labels], rotation=30, ha="right", rotation_mode="anchor"
     )
-    labels = [f"{n} {kind}" for n, kind in zip(widths, ["inputs", *kinds])]
-    ax.set_xticks(range(len(widths)), labels, rotation=30, ha="right", rotation_mode="anchor")
-    which = f", network {member + 1} of {len(chosen.members)}" if len(chosen.members) > 1 else ""
-    ax.set(yticks=[], ylim=(-0.62, 0.52), frame_on=False, title=f"{plain(served[i])}{which}: {net.n_links} links")
+    which = f", member {member + 1} of {len(chosen.members)}" if len(chosen.members) > 1 else ""
+    ax.set(yticks=[], ylim=(-0.62, 0.52), frame_on=False, title=f"{plain(served[i])}{which}: {drawn.n_links} links")
     ax.tick_params(length=0)
-    keys = [Line2D([], [], color=colour, label=label) for label, colour in COLOURS.items()]
-    ax.legend(handles=keys, loc="lower center", ncols=2, frameon=False, fontsize="small")
     return ax
 
 
-def _own_inputs(stack: Stack, inputs: Transform) -> tuple[Network, Transform]:
-    """A head may list a column once for each of its stacks. Leave out the repeats that this one does not read."""
-    kept, (columns, first) = stack.reads, np.unique(inputs.columns, return_index=True)
+def _kind(layer: Any) -> str:
+    return f"{layer.kind} pool" if isinstance(layer, Pool) else layer.activation
+
+
+def _own_entries(member: Member, inputs: Transform) -> Array:
+    """A head may list a column more than once. Leave out the repeats that this member does not read."""
+    kept = member.reads.copy()
+    columns, first = np.unique(inputs.columns, return_index=True)
     kept[first[~np.isin(columns, inputs.columns[kept])]] = True
-    return stack.reading(kept).network, inputs.select(np.flatnonzero(kept))
+    return kept
 
 
-def _draw_links(ax: Axes, net: Network, heights: list[Array]) -> list[Array]:
+def _draw_links(ax: Axes, net: Network, heights: list[Array], weighted: bool) -> list[Array]:
     """Return which units of each layer have a link onward. The outputs all count."""
     live: list[Any] = []
     for depth, (layer, matrix) in enumerate(zip(net.layers, net.matrices())):
@@ -79,8 +91,8 @@ def _draw_links(ax: Axes, net: Network, heights: list[Array]) -> list[Array]:
         lines = np.array([[starts, heights[depth][source]], [starts + 1, heights[depth + 1][target]]]).transpose(
             2, 0, 1
         )
-        colours = np.where(w > 0, *COLOURS.values()).tolist() if dense else "0.6"
-        thickness = crowding * (0.3 + 2.2 * size) if dense else 1.0
+        colours = np.where(w > 0, *COLOURS.values()).tolist() if dense and weighted else "0.6"
+        thickness = crowding * (0.3 + 2.2 * size) if dense and weighted else 1.0
         ax.add_collection(LineCollection(list(lines), colors=colours, linewidths=thickness, alpha=0.7))
     return [*live, np.ones(net.outputs, dtype=bool)]
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core import Map, Normalizer, Transform, natural_scale
-from ..core.arrays import Array, blocks, rms
+from ..core import Normalizer, Transform
+from ..core.arrays import Array, rms
 from ..core.maps import Direct
 from ..core.normalizers import is_constant
 from ..core.text import listing
 from ..model import Calibration, Field, Head, HeadReport, Model, Report, Stack
+from ..model.errors import ErrorScale, known_rms
 from ..model.parts import COVERAGES, stacks_of
 from ..training.ridge import linear_network
 from .backstop import shared_out
@@ -202,28 +203,11 @@ def _calibrated_field(model: Model, field: Field, plan: Plan, predicted: Array, 
 def _errors(plan: Plan, predicted: Array, rows: Array) -> Report:
     y, weight = plan.data.y, plan.data.weight[rows, None]
     shared = {} if plan.basis is None else dict.fromkeys(plan.basis.transform.columns.tolist(), plan.basis.scale)
-    scales: list[Map] = [shared.get(j) or natural_scale(p[~np.isnan(p)]) for j, p in enumerate(y.T)]
-    error, rmse = np.empty(y.shape[1]), np.empty(y.shape[1])
-    for block in blocks(y.shape[1], 2**20 // len(y) + 1):
-        plain = Transform.identity(np.arange(block.stop - block.start))
-        judge, truth, got = replace(plain, maps=tuple(scales[block])), y[:, block], predicted[:, block]
-        with np.errstate(all="ignore"):
-            judged = judge.mapped(truth)
-            wrong = judge.mapped(got) - judged[rows]
-        spread = _known_rms(judged - np.nanmean(judged, axis=0), np.ones((len(y), 1)))
-        # A prediction outside the scale's domain, such as a negative one on a log scale, is a whole spread off.
-        wrong = np.where(~np.isfinite(wrong) & ~np.isnan(got - truth[rows]), spread, wrong)
-        error[block] = _known_rms(wrong, weight) / np.where(spread > 0, spread, 1)
-        rmse[block] = _known_rms(np.clip(got - truth[rows], -1e300, 1e300), weight)
+    scale = ErrorScale.fit(y, [shared.get(j) for j in range(y.shape[1])])
+    error = scale.error(predicted, y[rows], weight[:, 0])
     error[list(plan.constants)] = 0
-    return Report(
-        plan.data.outputs.names, tuple("physical" if isinstance(m, Direct) else m.name for m in scales), error, rmse
-    )
-
-
-def _known_rms(values: Array, weight: Array) -> Array:
-    weight = weight * ~np.isnan(values)
-    return rms(np.nan_to_num(values) * np.sqrt(weight / np.maximum(weight.mean(axis=0), 1e-300)), axis=0)
+    rmse = known_rms(np.clip(predicted - y[rows], -1e300, 1e300), weight[:, 0])
+    return Report(plan.data.outputs.names, scale.names, error, rmse)
 
 
 def _class_errors(plan: Plan, probabilities: Array, rows: Array, floor: float) -> Report:

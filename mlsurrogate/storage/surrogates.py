@@ -204,13 +204,15 @@ def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool
     table = {name: [stanza[name] for stanza in stanzas] for name in RANGE_KEYS.values() if stanzas}
     part = _Part(key, table, arrays)
     names = part.array("name", dtype=str)
+    if named and len(set(names.tolist())) < len(names):
+        raise ValueError(f"two of the [[{key}]] have the same name")
     policies, in_log = part.array("out_of_sample", names.shape, str), part.array("even_in_log", names.shape, bool)
     for policy in set(policies.tolist()):
         check_choice("out_of_sample", policy, POLICIES)
     low, high = part.array("phys_min", names.shape), part.array("phys_max", names.shape)
     if (low > high).any():
         raise ValueError(f"phys_min lies above phys_max for {names.tolist()[np.argmax(low > high)]!r}")
-    # A range that was widened by hand takes the quiet range with it.
+    # A range that was widened by hand takes its warning bounds with it.
     quiet = (
         np.minimum(part.array("quiet_min", names.shape), low),
         np.maximum(part.array("quiet_max", names.shape), high),

@@ -1,7 +1,8 @@
 """Surrogates of formats 1 and 2, rewritten as format 3 holds them before they are decoded."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -42,21 +43,27 @@ def upgraded(old: Mapping[str, Any], old_arrays: Mapping[str, Array]) -> tuple[d
 
 
 def _number_columns(document: dict[str, Any]) -> None:
-    """These stanzas went by position. The report, or names that were made up, can tell that they were moved."""
-    for key, letter, named in zip(("params", "results"), "xy", document["named"]):
-        names = [stanza["name"] for stanza in document.get(key, [])]
-        original = [f"{letter}{j}" for j in range(len(names))]
-        if named:
-            original = document["report"].get("names", []) if key == "results" else _input_names(document)
-        order = original if sorted(original) == sorted(names) else names
-        for stanza in document.get(key, []):
-            stanza["number"] = order.index(stanza["name"])
+    """These stanzas went by position, so refuse them if the report shows that one was moved. Renaming does no harm."""
+    inputs, outputs = ([stanza["name"] for stanza in document.get(key, [])] for key in ("params", "results"))
+    told = {
+        "params": (inputs, [pair for head in document["heads"] for pair in _inputs_told(head, inputs)]),
+        "results": (outputs, list(enumerate(document["report"].get("names", [])))),
+    }
+    for key, (names, pairs) in told.items():
+        is_class = key == "results" and document["report"].get("scales") == ["share wrong"]
+        moved = [name for j, name in pairs if name in names and names[j : j + 1] != [name] and not is_class]
+        if moved:
+            raise ValueError(f"the [[{key}]] stanza of {moved[0]!r} is not in the place where it was saved")
+        for j, stanza in enumerate(document.get(key, [])):
+            stanza["number"] = j
 
 
-def _input_names(document: Mapping[str, Any]) -> list[str]:
-    """The names in the settings, if the build was given them."""
-    given = document.get("settings", {}).get("inputs", [])
-    return [column if isinstance(column, str) else column["name"] for column in given]
+def _inputs_told(head: Mapping[str, Any], names: list[str]) -> Iterator[tuple[int, str]]:
+    """Columns and their names, from a head's line of the report, such as "log(a, c); direct(b) -> log"."""
+    if not re.search(r"[,;()]", "".join(names)):
+        entries = dict.fromkeys(zip(head.get("input_maptype", []), head.get("input_columns", [])))
+        for maptype, listed in re.findall(r"(\w+)\(([^)]*)\)", head["maps"]):
+            yield from zip((j for own, j in entries if own == maptype), listed.split(", "))
 
 
 def _stack_arrays(k: int, arrays: Mapping[str, Array], rates: Array) -> dict[str, Array]:

@@ -1,0 +1,40 @@
+"""The limits within which the results of a compiled function have to lie."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Array
+from ..values import Function
+
+LARGEST = np.finfo(float).max
+WIDE = 200  # for a wider result without limits, it is quicker to check just that its sum is finite
+
+
+@dataclass(frozen=True, eq=False)
+class Checks:
+    """A function whose results come in this order: those that are checked, the alternatives, and the rest."""
+
+    function: Function
+    columns: dict[str, slice]  # of each result, when all lie side by side
+    limits: Array  # (2, columns up to the last alternative)
+    alternatives: list[slice]
+
+    @classmethod
+    def of(cls, function: Function, limits: Mapping[str, Any], alternatives: Collection[str]) -> "Checks":
+        checked, unchecked = {}, {}
+        for name, value in function.results.items():
+            if value.width > WIDE and name not in limits:
+                checked[f"sum of {name}"], unchecked[name] = value.across("sum"), value
+            elif name not in alternatives:
+                checked[name] = value
+        checked |= {name: function.results[name] for name in alternatives}
+        results = checked | unchecked
+        ends = np.cumsum([0, *(value.width for value in results.values())]).tolist()
+        columns = {name: slice(start, stop) for name, start, stop in zip(results, ends, ends[1:])}
+        both = np.repeat([[-LARGEST], [LARGEST]], ends[len(checked)], axis=1)
+        for name, (low, high) in limits.items():
+            both[0, columns[name]], both[1, columns[name]] = low, high
+        return cls(replace(function, results=results), columns, both, [columns[name] for name in alternatives])
