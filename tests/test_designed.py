@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
 from mlsurrogate.data import Settings
-from mlsurrogate.search.layout import Design
+from mlsurrogate.search.design import Design
 
 
 def truth(x):

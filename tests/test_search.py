@@ -4,6 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from mlsurrogate.search.kriging import ARC, Kriging, process_network
+from mlsurrogate.search.surgery import CLIFF, set_cliff
+from mlsurrogate.search.virtual import virtual_rows
 from numpy.testing import assert_allclose
 from toys import NEW, X, Y, error, inputs, truth
 
@@ -11,9 +14,6 @@ import mlsurrogate as ms
 from mlsurrogate.core import Network, Normalizer, Transform
 from mlsurrogate.core.maps import Direct
 from mlsurrogate.model import Stack
-from mlsurrogate.search.kriging import ARC, Kriging, process_network
-from mlsurrogate.search.surgery import CLIFF, set_cliff
-from mlsurrogate.search.virtual import virtual_rows
 from mlsurrogate.training import Samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlsurrogate.OutOfSampleWarning")

@@ -83,6 +83,7 @@ SETTINGS = {
     "trainer": _one(f"{', '.join(TRAINERS)}, or with values, as 'Adam(step_size=0.01)'", _trainer),
     "out_of_sample": _one("what predictions do outside the training ranges: warn, ignore, clip, nan or raise"),
     "missing": _one("for NaN and inf in the table: raise, or drop"),
+    "screen_failed_runs": _switch("set aside values that look like failed runs, such as -999"),
     "class_weight": _several("balanced, or pairs such as hot:5"),
     "valid_percentage": _one("the share of rows held out to validate, from 10 to 50", float),
     "final_learning": _switch("train on the validation rows too, at the very end"),

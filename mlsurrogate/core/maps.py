@@ -230,9 +230,20 @@ MAPS: dict[str, type[Map]] = {
 }
 
 
+def is_tail(p: Any) -> bool:
+    """Whether over a fiftieth of the values that are not zero lie more than 50 decades below the largest."""
+    sizes = np.abs(p[p != 0])
+    return bool(sizes.size and np.mean(sizes < sizes.max() * 1e-50) > 0.02)
+
+
 def natural_scale(p: Any) -> Map:
-    """Return the scale on which an error in p matters: log or asinh if p spans over three decades, else physical."""
+    """Return the scale on which an error in p matters: log or asinh if p spans over three decades, else physical.
+
+    Far more decades than that are a tail on its way to zero, whose digits matter to nobody.
+    """
     low, high = p.min(), p.max()
+    if is_tail(p):
+        return Direct()
     if low > 0 or high < 0:
         # One run that happens to land near zero is not enough: more must lie two decades down than chance puts.
         sizes = np.abs(p)

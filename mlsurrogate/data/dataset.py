@@ -1,18 +1,19 @@
 """The user's data, checked once and put in the one form that the search works on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import Column, Ranges
 from ..core.arrays import Array, blocks
-from ..core.choices import warn
+from ..core.choices import keyword, warn
 from ..core.text import listing
-from .frames import column_names, columns_like, is_series, numbers, row_weights, table
-from .grouping import find_groups
+from .frames import as_array, column_names, columns_like, is_series, numbers, row_weights, table
 from .labels import check_classes, class_weights, one_hot, one_hot_like, read_labels
+from .layout import Layout
 from .settings import Settings
 
 FEWEST_ROWS = 3
@@ -49,7 +50,7 @@ class Dataset:
     x: Array
     y: Array
     weight: Array
-    groups: Array  # rows with the same number never straddle a split
+    groups: Array | None  # the user's own, numbered
     held: Array | None  # the user's validation rows
     origin: Array  # each row's position in the user's data
     inputs: Ranges
@@ -58,7 +59,46 @@ class Dataset:
     given_outputs: dict[int, Column]
     classes: Array | None
     flat: bool
+    failed_x: Array  # the inputs of the runs that gave no output at all
     notes: list[str] = field(default_factory=list)
+    suspects: tuple[int, ...] = ()  # the user's rows in which a value was set aside as that of a failed run
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.x, self.inputs, self.groups, self.origin, self.classes is not None)
+
+    @property
+    def taught(self) -> bool:
+        """Whether some rows were labelled by a model."""
+        return bool((self.origin < 0).any())
+
+    def without(self, failed: Array, settings: Settings, like: Ranges | None) -> "Dataset":
+        """With the values in the mask `failed` (n, m) missing, and out of the outputs' ranges."""
+        if not failed.any():
+            return self
+        y = np.where(failed, np.nan, self.y)
+        outputs = Ranges.fit(y, "output", self.outputs.own_names, self.given_outputs, settings.out_of_sample)
+        suspects = tuple(np.sort(self.origin[failed.any(axis=1)]).tolist())
+        return replace(self, y=y, outputs=outputs if like is None else outputs.widened(like), suspects=suspects)
+
+    def extended(self, x: Array, y: Array, note: str, rng: "np.random.Generator") -> "Dataset":
+        """With rows that are not the user's shuffled in. They are never among the user's validation rows."""
+        order, count = rng.permutation(len(self.x) + len(x)), len(x)
+
+        def joined(own: Array | None, more: Array) -> Any:
+            return None if own is None else np.concatenate([own, more])[order]
+
+        first_group = 0 if self.groups is None else self.groups.max() + 1
+        return replace(
+            self,
+            x=joined(self.x, x),
+            y=joined(self.y, y),
+            weight=joined(self.weight, np.ones(count)),
+            groups=joined(self.groups, first_group + np.arange(count)),
+            held=joined(self.held, np.zeros(count, dtype=bool)),
+            origin=joined(self.origin, -1 - np.arange(count)),
+            notes=[*self.notes, note],
+        )
 
     @classmethod
     def checked(
@@ -97,6 +137,9 @@ class Dataset:
             warn("valid_percentage is not used, because validation rows were given")
         if usable.sum() < FEWEST_ROWS:
             raise ValueError(f"there are {usable.sum()} sample(s) to use, and a build needs at least {FEWEST_ROWS}")
+        lost = np.flatnonzero(~usable & (weight > 0))
+        failed_x = np.asarray(x[lost], dtype=float)
+        failed_x = failed_x[np.isfinite(failed_x).all(axis=1)]
         if not usable.all() or settings.missing == "drop":
             x, y = np.where(usable[:, None], x, np.nan), np.where(usable[:, None] & np.isfinite(y), y, np.nan)
         _check_counts(y, y_names, held, classes)
@@ -116,11 +159,11 @@ class Dataset:
         x, y, weight = np.asarray(x[rows], dtype=float), np.asarray(y[rows], dtype=float), weight[rows]
         if classes is not None and settings.class_weight is not None:
             weight = weight * class_weights(settings.class_weight, y, classes)
-        groups = find_groups(x, None if groups is None else groups[rows], inputs.names, notes)
+        groups = None if groups is None else groups[rows]
         held = None if held is None else held[rows]
         return cls(
             x, y, weight / weight.mean(), groups, held, rows, inputs, outputs, given_inputs, given_outputs, classes,
-            flat, notes,
+            flat, failed_x, notes,
         )  # fmt: skip
 
 
@@ -167,13 +210,13 @@ def _check_leaks(x: Array, x_names: Names, y: Array, y_names: Names, notes: list
     shared = ((name, position[name], k) for k, name in enumerate(y_names or ()) if name in position)
     if leaked := [repr(name) for name, j, k in shared if np.array_equal(x[:, j], y[:, k], equal_nan=True)]:
         notes.append(f"The output {listing(leaked)} is also an input, so the model only copies it.")
-        warn(f"{notes[-1]} Drop it from x, or name the columns to use with inputs=[...].")
+        warn(f"{notes[-1]} Drop it from x, or name the columns to use with {keyword('inputs')}.")
 
 
 def _group_numbers(groups: Any, count: int) -> Array | None:
     if groups is None:
         return None
-    groups = np.asarray(groups)
+    groups = as_array(groups)
     if groups.shape != (count,):
         raise ValueError(f"groups has shape {groups.shape}, but there are {count} rows; give one label a row")
     distinct, numbered = np.unique(groups.astype(str) if groups.dtype.kind == "O" else groups, return_inverse=True)
@@ -259,7 +302,7 @@ def _usable_rows(
             raise ValueError(
                 f"{which}{what} has NaN or inf in column {listing(named, 10)}, in row "
                 f"{listing(np.flatnonzero(rows).tolist(), 10)} (counted from 0); remove those runs, or pass "
-                "missing='drop'"
+                + keyword("missing", "drop")
             )
         partial |= rows
     if dropped := (wanted & ~usable).sum():

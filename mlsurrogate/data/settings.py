@@ -25,6 +25,7 @@ class Settings:
     trainer: `Momentum`, `Adam`, `Soap` or `LevenbergMarquardt`; by default the build chooses.
     out_of_sample: the policy of columns without their own: "warn", "ignore", "clip", "nan" or "raise".
     missing: for NaN and inf in the data, "raise", or "drop" to leave out just the rows that each output lacks.
+    screen_failed_runs: set aside values that look like failed runs, such as a code of -999.
     class_weight: "balanced", or a weight for each label.
     valid_percentage: the share of rows held out to validate, from 10 to 50; by default the build chooses how.
     final_learning: train on the validation rows too, at the very end.
@@ -49,6 +50,7 @@ class Settings:
     trainer: Any = None
     out_of_sample: str = "warn"
     missing: str = "raise"
+    screen_failed_runs: bool = True
     class_weight: str | Mapping[Any, float] | None = None
     valid_percentage: float | None = None
     final_learning: bool = True

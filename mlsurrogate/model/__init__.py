@@ -1,7 +1,7 @@
 """A built surrogate as one immutable value, and its evaluation."""
 
 from .errors import ErrorScale
-from .members import MEMBERS, Member, Mixture, Stack, Stored, Sum
+from .members import MEMBERS, Member, Mixture, Polynomial, Process, Selection, Stack, Stored, Sum
 from .parts import Calibration, Field, Head
 from .policies import describe
 from .region import Boundary
@@ -20,7 +20,10 @@ __all__ = [
     "Member",
     "Mixture",
     "Model",
+    "Polynomial",
+    "Process",
     "Report",
+    "Selection",
     "Stack",
     "Stored",
     "Sum",

@@ -20,11 +20,13 @@ from ..data.dataset import Dataset
 from ..data.settings import RunOptions, Settings
 from ..model import Model
 from .assembly import assemble
+from .budget import Budget
+from .failures import failed_runs
 from .fitting import Task
-from .head import final_learning, search_head
+from .head import search_head
+from .learning import final_learning
 from .plan import Plan
-from .resuming import add_stored_heads
-from .shares import Shares
+from .resuming import add_stored_heads, with_old_skill
 from .state import Search, Stage
 from .workers import Lane, handing_out, in_turn, running_ahead
 
@@ -43,18 +45,24 @@ class Build:
     def __init__(
         self, data: Dataset, settings: Settings, options: RunOptions, origin: Model | None = None, frozen: bool = False
     ) -> None:
-        self.started, self.executor, self.frozen, self.finished = time.time(), options.executor, frozen, False
+        self.started, self.executor, self.frozen, self.finished = time.monotonic(), options.executor, frozen, False
         self.deadline = self.started + (settings.time_limit or np.inf)
         gpu_id = options.gpu_id if options.use_gpu else None
         with device(gpu_id):  # fails here, and not in the middle, if there is no card
-            self.plan = Plan(data, settings, gpu_id)
+            pass
+        if settings.screen_failed_runs and data.classes is None and not (settings.layers and settings.trainer):
+            data = data.without(failed_runs(data), settings, None if origin is None else origin.outputs)
+        if origin is not None:
+            data = with_old_skill(data, origin, np.random.default_rng(settings.seed))
+        self.plan = Plan(data, settings, gpu_id)
         if origin is None:
             self.plan.add_fresh_heads()
         else:
             add_stored_heads(self.plan, origin, frozen)
-        self.shares = Shares(self.plan, self.deadline)
-        self.searches, self.history = self.shares.searches, list[Round]()
-        self.last_round = copy(self.shares)  # with the searches as that round left them
+        self.budget = Budget(self.plan, self.deadline)
+        self.searches, self.history = self.budget.searches, list[Round]()
+        self.share = 0.0
+        self.last_round = copy(self.budget)  # with the searches as that round left them
         self.last_round.searches = [copy(search) for search in self.searches]
 
     @property
@@ -62,29 +70,30 @@ class Build:
         return all(search.best is not None for search in self.searches)
 
     def model(self) -> Model:
-        return assemble(self.plan, self.searches, time.time() - self.started, self.history, self.finished)
+        return assemble(self.plan, self.searches, time.monotonic() - self.started, self.history, self.finished)
 
     def checkpoint(self) -> Model | None:
         """The model of the last round, unless that was the final learning of the last head."""
         searches = self.last_round.searches
         if len(self.history) > 1 and all(search.learned for search in searches):
             return None
-        return assemble(self.plan, searches, time.time() - self.started, self.history, False)
+        return assemble(self.plan, searches, time.monotonic() - self.started, self.history, False)
 
     def share_done(self) -> float:
         shares = [1.0 if s.learned else min(s.spent / s.budget, 0.99) for s in self.searches]
-        return float(np.mean(shares or [1.0]))
+        self.share = max(self.share, float(np.mean(shares or [1.0])))
+        return self.share
 
     def rounds(self) -> Generator[Round, None, None]:
         """Yield the links and the overall error after each round that changed the model."""
-        components = self.shares.components
+        components = self.budget.components
         lanes = [self._lane([i], list) for i in range(len(self.searches)) if i not in components]
-        lanes += [self._lane(components, self.shares.deserving)] if components else []
+        lanes += [self._lane(components, self.budget.deserving)] if components else []
         with ExitStack() as stack:
             if self.executor is None:
-                courses = [in_turn(lane) for lane in lanes]
+                courses = [in_turn(lane, self.deadline) for lane in lanes]
             else:
-                courses = running_ahead(lanes, stack.enter_context(handing_out(self.executor, WAY_ON)))
+                courses = running_ahead(lanes, stack.enter_context(handing_out(self.executor, WAY_ON)), self.deadline)
             for states in zip_longest(*courses, fillvalue=Searches()):
                 yield from self._record({i: search for state in states for i, search in state.items()})
         self.finished = True
@@ -101,9 +110,9 @@ class Build:
         searches, parts = self.searches, self.plan.parts
         stages = {i: search_head(searches[i], parts[i], self.frozen) for i in heads}
         left = yield from self._advance(stages, choose)
-        late = time.time() > self.deadline
+        late = time.monotonic() > self.deadline
         for i in heads:
-            if (i in left and late) or (self.shares.hurry < 1 and searches[i].reason == "work_budget"):
+            if (i in left and late) or (self.budget.hurry < 1 and searches[i].reason == "work_budget"):
                 searches[i].reason = "time_limit"
             elif i in left:
                 searches[i].reason = "negligible"
@@ -124,9 +133,9 @@ class Build:
                     waiting.pop(i, None)
             owed = [i for i in waiting if self.searches[i].best is None]  # a first model, however late
             active = owed or choose(list(waiting))
-            tasks = [replace(task, deadline=np.inf) if owed else task for i in active for task in waiting[i]]
+            tasks = [replace(task, owed=bool(owed)) for i in active for task in waiting[i]]
             done = iter((yield {i: copy(self.searches[i]) for i in results}, tasks))
             results = {i: [next(done) for _ in waiting[i]] for i in active}
-            if not owed and time.time() > self.deadline:  # keep only what was trained in time
+            if not owed and time.monotonic() > self.deadline:  # keep only what was trained in time
                 results = {i: fits for i, fits in results.items() if fits and all(fit is not None for fit in fits)}
         return list(waiting)

@@ -2,20 +2,24 @@
 
 import time
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from ..core.arrays import Array
 from ..core.devices import device
-from ..training import LevenbergMarquardt, Soap, Trainer
+from ..training import LevenbergMarquardt, Progress, Soap, Trainer
 from ..training.first_order import FirstOrder
 from ..training.gauss_newton import MOST_WEIGHTS
 from ..training.levenberg import DEFAULT_ITERATIONS
-from .fitting import Fit, Task
-from .layout import Design
-from .probes import choose_maps, linear_fits
-from .state import ALL_ROWS, Search, Stage
-from .surgery import FIRST_SIZE
+from ..training.surgery import FIRST_SIZE
+from . import candidates
+from .candidates import Maps
+from .design import Design
+from .ensemble import Ensemble
+from .fitting import Candidate, Fit
+from .race import race
+from .stacks import Descent
+from .state import Search, Stage
 
 ROUNDS = 10  # in which one training shows its progress
 EPOCHS_A_ROUND = 20  # at least
@@ -23,88 +27,51 @@ STARTS = 3  # of Levenberg-Marquardt, which race before the best goes on
 RACE_ROWS = 6000
 LATER_ROWS = 20_000
 FEWEST_STEPS = 100  # Levenberg-Marquardt is chosen if the budget affords this many
-SHARE = 0.1  # of the budget, for one task of Levenberg-Marquardt
-RESERVE = 0.15  # of the budget, for the final learning
 
 
-def train_design(search: Search, design: Design) -> Stage[None]:
+def train_design(search: Search, design: Design, stored: list[Fit]) -> Stage[None]:
     """With a trainer, just that training. Without, choose the maps and the trainer, and race a few starts."""
-    features, target = search.job.features.subsets[0], 0
     if design.trainer is not None:
-        fit = _start(search, design, features, target, design.trainer)
-        task = Task(search.job, fit, fit.trainer, ALL_ROWS, search.seed())
-        if search.settings.layers is not None or search.settings.time_limit or search.target:
-            yield from _in_rounds(search, task)
-        else:  # one column's fixed network, which an executor can train beside the others
-            _accept(search, *(yield from search.run([task])))
+        start = _start(search, design, search.problem.maps[0], design.trainer, stored)
+        yield from _as_told(search, replace(start, fold=0, recipe=replace(_descent(start), exactly=True)))
         return
-    if search.job.regression and len(search.job.features.subsets) * len(search.job.targets) > 1:
-        features, target = yield from _best_maps(search)
-
-    def start(trainer: Trainer) -> Fit:
-        return _start(search, design, features, target, trainer)
-
+    maps = yield from _best_maps(search)
     # A resumed network is precise already, and the usual first penalty would undo that.
-    first = start(LevenbergMarquardt(initial_penalty=1e-9) if search.origin else search.trainer)
-    if first.network.weights.size <= MOST_WEIGHTS and FEWEST_STEPS * search.step_cost(first, RACE_ROWS) < search.left:
-        others = [] if search.origin else [start(search.trainer) for _ in range(STARTS - 1)]
-        yield from _race(search, [first, *others])
+    precise = LevenbergMarquardt(initial_penalty=1e-9 if stored else search.settings.initial_beta_reg)
+    first = _start(search, design, maps, precise, stored, rows=RACE_ROWS)
+    if _affords(search, first):
+        others = [
+            _start(search, design, maps, precise, stored, rows=RACE_ROWS) for _ in range(0 if stored else STARTS - 1)
+        ]
+        fits = yield from search.run([search.task(start, 0.1 * search.budget) for start in (first, *others)])
+        yield from _until_settled(search, search.ranked(fits)[0])
     else:
-        starts = [start(Soap(0.01, regularization=search.decay(decay), batch_size=128)) for decay in (0.003, 0.1)]
-        yield from search.train(starts, 0.4 * search.left, most=max(2000, 10 * len(search.job)))
-        search.reason = "work_budget"
+        trainers = [Soap(0.01, regularization=search.starts.decay(decay), batch_size=128) for decay in (0.003, 0.1)]
+        starts = [
+            _start(search, design, maps, trainer, stored, most_steps=max(2000, 10 * search.rows))
+            for trainer in trainers
+        ]
+        fits = yield from search.run([search.task(start, 0.45 * search.left) for start in starts])
+        search.best, search.reason = Ensemble.of(search.validator, search.ranked(fits)[:1]), "work_budget"
 
 
-def _start(search: Search, design: Design, features: Array, target: int, trainer: Trainer) -> Fit:
-    """An untrained fit of the design, or the stored network of a resumed build."""
-    if search.origin:
-        return search.start(search.origin[0].network, features, target, trainer)
-    initializer = search.settings.initializer
-    network = design.network(search.job.features.transform.columns[features], search.seed(), initializer)
-    # A smaller start ends better, except with units that are then nearly linear and that this trainer is slow to bend.
-    slow = {"sin", "tanh", "sigmoid"} if isinstance(trainer, FirstOrder) else {"sin"}
-    if initializer == "scaled" and slow.isdisjoint(np.atleast_1d(design.activation)):
-        network = network.with_weights(FIRST_SIZE * network.weights)
-    return search.start(network, features, target, trainer)
-
-
-def _best_maps(search: Search) -> Stage[tuple[Array, int]]:
-    """Probe the maps in a search of its own, so that no probe can become the user's model."""
-    plain = replace(search.settings, layers=None, paths=None, activation=None)
-    scout, inputs = replace(search, best=None, cap=np.inf, settings=plain), len(search.job.features.subsets[0])
-    linear = [fit for fit in (yield from linear_fits(scout)) if len(fit.features) == inputs]  # each input once
-    probe = (yield from choose_maps(scout, linear))[0]
-    search.spent, search.seconds = scout.spent, scout.seconds
-    # Of very many inputs a probe reads only a few, but the design reads all.
-    return probe.features if len(probe.features) == inputs else linear[0].features, probe.target
-
-
-def _race(search: Search, starts: list[Fit]) -> Stage[None]:
-    """Train each start for a while, and then the best until it settles."""
-    fit = min((yield from search.train(starts, SHARE * search.budget, RACE_ROWS)), key=lambda fit: fit.score)
-    unseen_rows = search.training_rows > RACE_ROWS
-    while (unseen_rows or fit.progress.reason in ("", "iterations")) and not search.meets_goal():
-        if search.left < RESERVE * search.budget:
-            search.reason = "work_budget"
-            return
-        (fit,), unseen_rows = (yield from search.train([fit], SHARE * search.budget, LATER_ROWS)), False
-    search.reason = "no_further_gain"
-
-
-def _in_rounds(search: Search, task: Task) -> Stage[None]:
-    """Run the task here and not on an executor, so that it can pause for progress, checkpoints, limits and Ctrl-C."""
-    total, shortest = _schedule(search, task.trainer)
-    pause = shortest
-    with device(search.job.gpu_id) as xp:
-        steps = task.steps(xp)
+def _as_told(search: Search, candidate: Candidate) -> Stage[None]:
+    """Run the user's trainer here, so that it can pause for progress, checkpoints and limits."""
+    recipe, task = _descent(candidate), search.task(candidate, np.inf)
+    if search.settings.layers is None and not (search.settings.time_limit or search.target):
+        _accept(search, *(yield from search.run([task])))  # one column's network, which may train beside the others
+        return
+    total, shortest = _schedule(search, recipe.trainer)
+    lesson, pause = task.lesson(), shortest
+    with device(lesson.gpu_id) as xp:
+        steps = recipe.steps(lesson, xp)
     while not search.reason:
-        started = time.time()
-        with device(search.job.gpu_id) as xp:  # entered anew each round, because the caller may never come back
-            progress = next(p for p in steps if p.reason or p.steps >= pause or time.time() > search.deadline)
-            # Without its penalty a fit is scored on the validation rows alone, and costs no Gauss-Newton pass.
-            scored = task.assess(replace(progress, penalty=None), xp)
-        _accept(search, replace(scored, progress=progress))
-        search.spent, search.seconds = search.budget * progress.steps / total, search.seconds + time.time() - started
+        started = time.monotonic()
+        with device(lesson.gpu_id) as xp:  # entered anew each round, because the caller may never come back
+            progress = next(p for p in steps if p.reason or p.steps >= pause or time.monotonic() > search.deadline)
+            _accept(search, task.validated(recipe.outcome(lesson, progress, xp, posterior=bool(progress.reason))))
+        search.spent = search.budget * progress.steps / total
+        search.seconds += time.monotonic() - started
         if search.target and search.meets_goal():
             return
         pause = progress.steps + max(total / ROUNDS, shortest)
@@ -112,16 +79,71 @@ def _in_rounds(search: Search, task: Task) -> Stage[None]:
 
 
 def _accept(search: Search, fit: Fit) -> None:
-    """Take the latest state of the user's training, even if an earlier one scored better."""
-    if fit.progress.reason == "diverged":
-        name = type(fit.trainer).__name__
-        raise ValueError(f"{name} diverged within {fit.progress.steps} iterations; lower its step_size")
-    search.best, search.reason = search.alone(fit), fit.progress.reason
+    """Take the latest state of the user's training, even if an earlier one was better."""
+    recipe = _descent(fit.candidate)
+    if fit.reason == "diverged":
+        name = type(recipe.trainer).__name__
+        raise ValueError(f"{name} diverged within {recipe.progress.steps} iterations; lower its step_size")
+    search.best, search.reason = Ensemble.of(search.validator, [fit]), fit.reason
+
+
+def _descent(candidate: Candidate) -> Descent:
+    return cast(Descent, candidate.recipe)
+
+
+def _start(search: Search, design: Design, maps: Maps, trainer: Trainer, stored: list[Fit], **limits: Any) -> Candidate:
+    """A random start of the design, or the stored network of a resumed build."""
+    features, target = maps
+    if stored and isinstance(stored[0].candidate.recipe, Descent):
+        network = stored[0].candidate.recipe.network
+    else:
+        initializer, columns = search.settings.initializer, search.problem.features.transform.columns[features]
+        network = design.network(columns, int(search.rng.integers(2**62)), initializer)
+        # A smaller start ends better, except where units are then nearly linear and this trainer leaves that slowly.
+        slow = {"sin", "tanh", "sigmoid"} if isinstance(trainer, FirstOrder) else {"sin"}
+        if initializer == "scaled" and slow.isdisjoint(np.atleast_1d(design.activation)):
+            network = network.with_weights(FIRST_SIZE * network.weights)
+    return search.candidate("design", Descent(trainer, Progress(network, 0), **limits), features, target)
+
+
+def _best_maps(search: Search) -> Stage[Maps]:
+    """Probe the maps in a search of its own, so that no probe can become the user's model."""
+    problem = search.problem
+    each_once = [maps for maps in problem.maps if len(maps[0]) == len(problem.features.subsets[0])]
+    if len(each_once) == 1 or not problem.regression:
+        return each_once[0]
+    plain = replace(search.settings, layers=None, paths=None, activation=None)
+    scout = replace(search, best=None, pool=(), cap=np.inf, target=None, settings=plain)
+    fits = yield from race(scout, candidates.solved(scout, ["linear"], each_once), np.inf, rounds=1)
+    if not problem.features.wide:
+        probes = candidates.map_probes(scout, candidates.best_maps(fits))
+        fits = yield from race(scout, probes, search.tuning.stack_maps * search.usual)
+    search.spent, search.seconds = scout.spent, scout.seconds
+    return candidates.best_maps(fits)[0]
+
+
+def _affords(search: Search, start: Candidate) -> bool:
+    recipe, gpu = _descent(start), search.problem.gpu_id is not None
+    return (
+        recipe.network.weights.size <= MOST_WEIGHTS and FEWEST_STEPS * recipe.step_cost(search.rows, gpu) < search.left
+    )
+
+
+def _until_settled(search: Search, fit: Fit) -> Stage[None]:
+    best, unseen_rows = fit, search.rows > RACE_ROWS
+    search.best = Ensemble.of(search.validator, [best])
+    while (unseen_rows or not fit.reason) and not search.meets_goal() and search.left > 0.05 * search.budget:
+        onward = replace(fit.candidate, recipe=replace(_descent(fit.candidate), rows=LATER_ROWS))
+        (fit,) = yield from search.run([search.task(onward, 0.1 * search.budget)])
+        best, unseen_rows = min(best, fit, key=lambda fit: fit.score), False
+        search.best = Ensemble.of(search.validator, [best])
+    search.reason = "no_further_gain" if fit.reason else "work_budget"
 
 
 def _schedule(search: Search, trainer: Trainer) -> tuple[int, float]:
-    """The steps of the whole training, and the fewest in a round for its scoring to cost little beside them."""
+    """The steps of the whole training, and the fewest in a round for its validation to cost little beside them."""
     if not isinstance(trainer, FirstOrder):
         return getattr(trainer, "iterations", None) or DEFAULT_ITERATIONS, 1
-    batch, total = trainer.plan(search.training_rows)
-    return total, 1 if search.target else EPOCHS_A_ROUND * search.training_rows / batch
+    rows = len(search.validator.training_rows(0))
+    batch, total = trainer.plan(rows)
+    return total, 1 if search.target else EPOCHS_A_ROUND * rows / batch

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Column, Map, Transform, natural_scale
 from ..core.arrays import Array
-from ..core.maps import Direct, Log
+from ..core.maps import Direct, Log, is_tail
 from .mapping import Scaling
 
 FEWEST_OUTPUTS = 21
@@ -57,7 +57,7 @@ def find_basis(y: Array, columns: Array, scaling: Scaling, given: Mapping[int, C
     p = sample[:, columns]
     shared = scaling.imposed(p)
     options = [[shared or Direct()] * len(columns)]
-    if shared is None and (positive := p.min(axis=0) > 0).any():
+    if shared is None and (positive := p.min(axis=0) > 0).any() and not is_tail(p):
         options.append([Log() if log else Direct() for log in positive])
     decomposed = []
     for maps in options:

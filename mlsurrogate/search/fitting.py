@@ -1,158 +1,132 @@
-"""One fit as a pure task: train a network for a while, then predict the rows that it has not seen."""
+"""Candidates, fits, and the pure task that turns one into the other."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from ..core import Network
 from ..core.arrays import Array
-from ..core.devices import device
-from ..core.layers import STRAIGHT
-from ..training import LevenbergMarquardt, Progress, Samples, Trainer
-from ..training.levenberg import CountedProgress, penalty_groups
-from ..training.posterior import Posterior
-from .job import Job
-from .work import step_cost, work_done
+from ..model import Member
+from ..training.ridge import screen
+from . import work as costs
+from .recipes import LINEAR_ROWS, Lesson, Outcome, Recipe
+from .validation import Estimate, Evidence, Validator
 
-WANDER = 2.0  # how much further networks err between rows than their posterior says
-SCORED_ROWS = 10_000  # enough to know an error well
-TELLING_ROWS = 1000  # rows that really are unseen, from which their plain RMS is trusted
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A recipe under a choice of maps, and how it is validated."""
+
+    name: str
+    recipe: Recipe
+    features: Array  # which of the problem's features it reads
+    target: int  # which of the problem's targets it predicts
+    fold: int | None = None  # that it holds out; None for all rows and the formula
+    screen: int = 0  # read only so many of the features, chosen on its own training rows
+    greedy: bool = True  # whether those are chosen one after another, or each on its own merit
+    least: float = 0.0  # the error that it has at least; see `Evidence`
+
+    def of_inputs(self, kept: Array) -> "Candidate":
+        return replace(self, recipe=self.recipe.of_inputs(kept), features=self.features[kept])
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A network for a job, and what is known of it on unseen rows."""
+    """One trained member, or the mean of one for each of several folds."""
 
-    features: Array  # which of the job's features it reads
-    target: int  # which of the job's target transforms it predicts under
-    trainer: Trainer
-    progress: Progress
-    fold: int | None = None  # the fold that it holds out; None to hold out the audit rows and use leave-one-out
-    unseen: Array | None = None  # (n, k): its output for each row as if it had not trained on it; NaN if unknown
-    doubt: Array | None = None  # (n,): the variance that it gives those outputs
-    directions: Array | None = None
-    score: float = np.inf
-    fitted: float = np.inf  # the score on its own training rows
-    wander: float = 0.0  # the RMS of the posterior's deviation over the sampled region, on the scale of the score
-    bound: float = 0.0  # the least score that its wander, and any rows beyond those it trained on, allow
+    members: tuple[Member, ...]
+    onward: tuple[Candidate, ...]  # by which each member's training goes on
+    estimate: Estimate
+    fitted: float  # the error on its own training rows
+    rows: int  # that a member was trained on
+    reason: str  # why its training has ended, if more work would not help
     work: float = 0.0  # that its last task took
     seconds: float = 0.0
 
     @property
-    def network(self) -> Network:
-        return self.progress.network
+    def candidate(self) -> Candidate:
+        return self.onward[0]
 
     @property
-    def plain(self) -> Network:
-        """The network without its bends, for surgery."""
-        return self.network.unwarped()[0]
+    def score(self) -> float:
+        return self.estimate.score
 
-    def held(self, job: Job) -> Array:
-        return job.split.audit if self.fold is None else job.split.folds[self.fold]
+    @property
+    def links(self) -> int:
+        return sum(member.n_links for member in self.members)
 
-    def remapped(self, job: Job, features: Array, target: int) -> "Fit":
-        """Go on under other maps of the same columns. A bend that was learned for another map starts anew."""
-        bends = self.network.unwarped()[1]
-        bends = np.where(features == self.features, bends, STRAIGHT * (job.features.pliant[features] & bends.any()))
-        fit = self.reshaped(self.plain, np.arange(len(features)), bends)
-        return replace(fit, features=features, target=target, progress=replace(fit.progress, damping=None))
-
-    def reshaped(self, network: Network, kept: Array, bends: Array | None = None) -> "Fit":
-        """Go on from a plain network of the same depth that reads the features at the positions `kept`."""
-        penalty, old = self.progress.penalty, self.network
-        bends = old.unwarped()[1][kept] if bends is None else bends
-        network = network.warped(bends)
-        if penalty is not None:
-            by_group, depth = np.zeros(len(self.plain.layers) + old.inputs + 1), len(self.plain.layers)
-            by_group[penalty_groups(old)] = penalty
-            penalty = by_group[np.r_[:depth, depth + kept, -1]][penalty_groups(network)]
-        progress = Progress(network, 0, penalty=penalty, damping=self.progress.damping)
-        return Fit(self.features[kept], self.target, self.trainer, progress, self.fold)
+    @classmethod
+    def of_folds(cls, validator: Validator, fits: "list[Fit]") -> "Fit":
+        """The mean of single fits that each held out another fold."""
+        evidence = validator.of_folds([fit.estimate.evidence for fit in fits])
+        members = tuple(fit.members[0] for fit in fits)
+        onward = tuple(fit.candidate for fit in fits)
+        return replace(fits[0], members=members, onward=onward, estimate=validator.estimate(evidence))
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Train `fit` with `trainer` on at most `rows` rows. With `final`, no row is held out."""
+    """Train a candidate for about this much work, and validate it. It holds all it needs to run anywhere."""
 
-    job: Job
-    fit: Fit
-    trainer: Trainer
-    rows: int
+    validator: Validator
+    candidate: Candidate
+    work: float
     seed: int
-    work: float = np.inf  # after which Levenberg-Marquardt stops; first-order trainers are given a count of steps
-    deadline: float = np.inf
-    final: bool = False
-    enough: float = 0.0  # the training error at which to stop
+    cap: float = np.inf
+    enough: float = 0.0
+    all_inputs: bool = False
+    seconds: float = np.inf  # left until the time limit; not a time of day, since a worker's clock may differ
+    owed: bool = False  # whether it must run even after the time limit, since its head has no model yet
+    final: bool = False  # whether it trains on its fold too
 
-    def __call__(self) -> Fit | None:
-        """The trained fit, or None if the deadline had passed before it could start."""
-        started = time.time()
-        if started > self.deadline:
-            return None
-        rows, gpu = len(self.training_rows()), self.job.gpu_id is not None
-        with device(self.job.gpu_id) as xp:
-            for progress in self.steps(xp):
-                work = work_done(self.trainer, progress, rows, gpu)
-                spent = isinstance(progress, CountedProgress) and progress.matrices >= 4 and work > self.work
-                if progress.reason or spent or time.time() > self.deadline:
-                    break
-            if isinstance(progress, CountedProgress):  # the posterior costs about three more steps
-                work += 3 * step_cost(self.trainer, progress.network, rows, gpu)
-            return replace(self.assess(progress, xp), work=work, seconds=time.time() - started)
+    def __call__(self) -> Fit:
+        started = time.monotonic()
+        task = replace(self, candidate=self._screened())
+        fit = task.validated(task.candidate.recipe.train(task.lesson()))
+        return replace(fit, seconds=time.monotonic() - started)
 
-    def training_rows(self) -> Array:
-        job = self.job
-        return np.flatnonzero((job.weight > 0) & (self.final | ~self.fit.held(job)))[: self.rows]
+    @property
+    def rows(self) -> Array:
+        return self.validator.training_rows(None if self.final else self.candidate.fold)
 
-    def steps(self, xp: Any) -> Iterator[Progress]:
-        job, fit = self.job, self.fit
-        samples = job.samples(fit.features, fit.target, self.training_rows()).on(xp)
-        if isinstance(self.trainer, LevenbergMarquardt):
-            return self.trainer.resume(fit.progress, samples, self.enough)
-        watch = getattr(self.trainer, "patience", None)
-        validation = job.samples(fit.features, fit.target, np.flatnonzero(fit.held(job))) if watch else None
-        return self.trainer.steps(fit.network, samples, np.random.default_rng(self.seed), validation)
-
-    def assess(self, progress: Progress, xp: Any) -> Fit:
-        """Predict the rows of other groups than those trained on and, if the job allows, leave out each of those."""
-        job, fit, trained = self.job, self.fit, self.training_rows()
-        unseen, doubt, directions = np.full(job.y.shape, np.nan), np.zeros(len(job)), None
-        wander = bound = 0.0
-        other = fit.held(job) & (not self.final)
-        if fit.fold is None:
-            other = ~np.isin(job.groups, job.groups[trained])
-        rows = np.flatnonzero(other)[:SCORED_ROWS]
-        x = job.x[np.ix_(rows, fit.features)]
-        unseen[rows] = progress.network(x)
-        if progress.penalty is not None and job.regression and job.y.shape[1] == 1:
-            samples = job.samples(fit.features, fit.target, trained)
-            posterior = Posterior(progress, samples.on(xp), np.random.default_rng(self.seed))
-            directions, doubt[rows] = posterior.samples, posterior.variance(Samples(x, unseen[rows]).on(xp))
-            if fit.fold is None:
-                unseen[trained, 0], doubt[trained] = posterior.left_out(job.groups[trained])
-                wander = self._wander(posterior, xp, unseen, doubt) if len(fit.plain.layers) > 1 else 0.0
-                telling = not self.final and (chosen := other & ~job.split.audit).sum() > TELLING_ROWS
-                bound = max(WANDER * wander, job.score(unseen, fit.target, chosen) if telling else 0.0)
-        seen = np.full(job.y.shape, np.nan)
-        seen[trained[:2000]] = progress.network(job.x[np.ix_(trained[:2000], fit.features)])
-        if fit.fold is None:
-            score = job.left_out_score(unseen, bound, fit.target, not self.final)
-            fitted = job.tempered(seen, fit.target)
-        else:
-            score, fitted = job.score(unseen, fit.target), job.score(seen, fit.target)
-        found = unseen, doubt, directions, score, fitted, wander, bound
-        return Fit(fit.features, fit.target, self.trainer, progress, fit.fold, *found)
-
-    def _wander(self, posterior: Posterior, xp: Any, unseen: Array, doubt: Array) -> float:
-        """From the virtual rows or, for want of them, from the real ones as they were left out."""
-        job, known = self.job, ~np.isnan(unseen[:, 0])
-        x = job.virtual.x[: max(2 * len(posterior.rows), 600), self.fit.features]
-        if not len(x):
-            return job.judged_size(unseen[known], doubt[known], self.fit.target, job.weight[known])
-        z = posterior.network(x)
-        return job.judged_size(
-            z, posterior.variance(Samples(x, z).on(xp)), self.fit.target, job.virtual.weight[: len(x)]
+    def lesson(self) -> Lesson:
+        problem, candidate, fold = self.validator.problem, self.candidate, self.candidate.fold
+        held = None if fold is None else np.flatnonzero(self.validator.split.folds[fold])
+        return Lesson(
+            samples=problem.samples(candidate.features, candidate.target, self.rows),
+            watched=None if held is None else problem.samples(candidate.features, candidate.target, held),
+            warps=problem.features.warps[candidate.features],
+            work=self.work,
+            groups=self.validator.groups,
+            repeats=self.validator.layout.repeats,
+            cap=self.cap,
+            all_inputs=self.all_inputs,
+            enough=self.enough,
+            deadline=time.monotonic() + self.seconds,
+            rng=np.random.default_rng(self.seed),
+            tuning=problem.tuning,
+            gpu_id=problem.gpu_id,
         )
+
+    def validated(self, outcome: Outcome) -> Fit:
+        validator, candidate = self.validator, self.candidate
+        fit = outcome.member, candidate.features, candidate.target
+        if candidate.fold is None and outcome.smoother is not None:
+            evidence: Evidence = validator.of_formula(*fit, outcome.smoother, outcome.choices)
+        else:
+            evidence = validator.of_fold(*fit, candidate.fold or 0)
+        estimate = validator.estimate(replace(evidence, least=candidate.least))
+        fitted = validator.fitted_error(*fit, self.rows[: outcome.rows])
+        onward = replace(candidate, recipe=outcome.recipe)
+        work = outcome.work + costs.validation(
+            outcome.member.n_links, len(validator.probes.x) + len(validator.scored) // 4
+        )
+        return Fit((outcome.member,), (onward,), estimate, fitted, outcome.rows, outcome.reason, work)
+
+    def _screened(self) -> Candidate:
+        candidate = self.candidate
+        if not 0 < candidate.screen < len(candidate.features):
+            return candidate
+        samples = self.validator.problem.samples(candidate.features, candidate.target, self.rows[:LINEAR_ROWS])
+        kept = screen(samples.x, samples.y, candidate.screen, candidate.greedy)
+        return replace(candidate, features=candidate.features[kept], screen=0)

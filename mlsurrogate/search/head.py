@@ -1,145 +1,244 @@
-"""The whole search for one head, stage by stage."""
+"""The whole search for one head, from top to bottom."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ..training import LevenbergMarquardt
-from ..training.first_order import FirstOrder
-from ..training.ridge import Ridge
-from .backstop import train_backstop
-from .blends import Blend
-from .committee import convene
+from ..training.surgery import activations
+from . import candidates
+from .candidates import Maps, best_maps, free
 from .designed import train_design
-from .fitting import Fit, Task
-from .growth import MOST_LINKS, Growth
-from .kriging import Kriging
-from .outliers import reinstate, set_aside
+from .ensemble import Ensemble
+from .fitting import Candidate, Fit
+from .learning import final_learning
 from .plan import Part
-from .probes import choose_maps, choose_shape, linear_fits
-from .pruning import shrink
-from .state import ALL_ROWS, ROUGH, Search, Stage
-from .surgery import activations, with_inputs
+from .race import Crossed, Entry, cross, race
+from .refinement import needed_inputs, promote, refine, trim
+from .shrinking import shrink
+from .stacks import Descent
+from .state import Search, Stage
 
-FINAL = 0.1  # of the budget, for the final learning
-COMMITTEE = 1.2  # of the budget, on top of what growth has left
-PRUNING = 0.35  # of the budget, under a tight cap on links
-FINAL_ROWS = 20_000
 JOINT_OUTPUTS = 30  # beyond which one head's outputs are too many for Levenberg-Marquardt
+SMALL_CAP = 20_000  # links, below which the members of cross-validation have no room
+SCREENING_ROWS = 400  # left-out rows on which cross-validated candidates are compared before the best get every fold
 
 
 def search_head(search: Search, part: Part, frozen: bool = False) -> Stage[None]:
     """Find the head's model, leave it in `search.best`, and name in `search.reason` why the search ended."""
-    design = part.design
-    if search.origin and (frozen or search.target is None):
-        search.offer(_stored(search))
+    stored: list[Fit] = []
+    if part.origin:
+        stored = yield from search.run([search.task(candidate, 0) for candidate in part.origin])
+        stored = [_by_formula(search, fit) for fit in stored]
+        search.offer(stored)
+        if frozen or (search.target is None and sum(fit.links for fit in stored) <= search.cap):
+            search.best = Ensemble.of(search.validator, stored, part.origin_weights)
         yield []
     if frozen:
         search.reason = "frozen_structure"
-    elif part.backstop:
-        yield from train_backstop(search)
-    elif design is not None:
-        search.averages = False
-        yield from train_design(search, design)
+    elif part.design is not None:
+        yield from train_design(search, part.design, stored)
     else:
-        weight = search.job.weight
-        yield from _automatic(search)
-        reinstate(search, weight)
-    if search.meets_goal() and (search.target or (design is None and not frozen)):
+        yield from _automatic(search, stored, part.minor)
+        search.reason = "work_budget" if search.left < search.tuning.round * search.usual else "no_further_gain"
+        search.reason = "link_budget" if search.result.links > 0.8 * search.cap else search.reason
+    if search.meets_goal() and (search.target or (part.design is None and not frozen)):
         search.reason = "target_error" if search.target else "precise_enough"
     if search.settings.final_learning:
-        yield from final_learning(search, design is not None and design.trainer is not None, frozen)
+        yield from final_learning(search, frozen)
 
 
-def _automatic(search: Search) -> Stage[None]:
-    job, champion, search.reason = search.job, None, "no_further_gain"
-    allowance, linear = search.budget, (yield from linear_fits(search))
-    if search.meets_goal() or not len(job.features.subsets[0]):
-        if search.target and not job.wide:
-            yield from shrink(search, search.result.fits[0])
+def _by_formula(search: Search, stored: Fit) -> Fit:
+    """Let a stored member go on with all rows, where the formula can judge it afresh. On noise, that would flatter."""
+    candidate = stored.candidate
+    fresh = search.candidate(candidate.name, candidate.recipe, candidate.features, candidate.target)
+    exact = fresh.fold is None and candidate.least < search.tuning.rough
+    return replace(stored, onward=(fresh,)) if exact else stored
+
+
+def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
+    problem, small = search.problem, search.cap < SMALL_CAP or search.target is not None
+    fits = yield from race(search, candidates.linear(search), np.inf, rounds=1)
+    maps = best_maps([fit for fit in fits if not fit.candidate.screen or problem.features.wide])
+    maps = problem.maps if problem.features.wide else [each for each in maps if _is_whole(search, each)]
+    if search.meets_goal() or not len(maps[0][0]):
         return
-    must_be_small = search.cap < 20_000 or search.target is not None
-    suits_growth = (job.regression and search.outputs <= JOINT_OUTPUTS) or search.settings.trainer is not None
-    if (must_be_small and search.settings.disconnect_inputs_if_possible) if job.wide else must_be_small or suits_growth:
-        contenders, rivals = yield from _contenders(search, linear)
-        champion = yield from Growth(search, FINAL + PRUNING * (search.cap < 1000), rivals).run(contenders)
-        if champion.network.n_links > search.cap or (search.target and search.meets_goal(search.alone(champion))):
-            yield from shrink(search, champion)
-            return
-    rough = search.result.score * search.job.split.flattery > ROUGH
-    if not search.meets_goal() and (champion is None or job.wide or (rough and not search.minor)):
-        budget = max(search.left, 0) + COMMITTEE * allowance
-        search.budget = search.spent + budget / (1 - FINAL)
-        yield from convene(search, champion, budget)
+    classical = problem.regression and free(search) and not problem.features.wide
+    suits_stacks = (
+        (problem.regression and problem.outputs <= JOINT_OUTPUTS) or search.settings.trainer is not None or small
+    )
+    if problem.features.wide:
+        suits_stacks = small and search.settings.disconnect_inputs_if_possible
+    polynomials, processes, probes = list[Fit](), list[Fit](), list[Fit]()
+    if classical:
+        polynomials = yield from _polynomials(search, maps)
+        maps = _reordered(polynomials, maps)
+    if classical and not small and not search.meets_goal():
+        processes = yield from _processes(search, maps)
+        maps = _reordered(processes, maps)
+    if suits_stacks and len(maps) > 1 and not _finished(search):
+        probes = yield from race(search, candidates.map_probes(search, maps), search.tuning.stack_maps * search.opening)
+        maps = maps if problem.features.wide else best_maps([fit for fit in probes if fit.score < 2 * probes[0].score])
+    stacks = _resumable(search, stored) or [fit for fit in probes[:1] if search.meets_goal(fit.estimate)]
+    for fit in processes[:1]:
+        processes = yield from _with_variants(search, fit)
+    if suits_stacks and not (stacks or _finished(search)):
+        stacks = yield from race(search, candidates.shapes(search, maps), search.tuning.stack_shapes * search.usual)
+    for fit in search.ranked([*polynomials[:1], *processes[:1]]):
+        yield from promote(search, fit, search.tuning.promotion * search.usual)
+    if stacks and not _finished(search):
+        yield from _refine_stacks(search, stacks[0], maps)
+    if classical and small and not search.meets_goal():  # a process is large, so here it is the last resort
+        for fit in (yield from _processes(search, maps))[:1]:
+            best, *_ = yield from _with_variants(search, fit)
+            yield from promote(search, best, search.tuning.promotion * search.usual)
+    rough = not problem.regression or problem.features.wide or search.result.estimate.at_rows > search.tuning.rough
+    if rough and not (minor or search.meets_goal()) and (search.cap >= SMALL_CAP or problem.features.wide):
+        yield from _cross_validated(search)
 
 
-def _contenders(search: Search, linear: list[Fit]) -> Stage[tuple[list[Fit], list[Fit]]]:
-    for fit in search.origin[:1]:
-        network, first = fit.network, activations(fit.network)[0]
-        fits_in = network.weights.size <= MOST_LINKS and network.n_links <= 3 * search.cap
-        trained = len(fit.plain.layers) > 1 and not isinstance(fit.trainer, Ridge)
-        if trained and fits_in and first == search.activation(first) and not search.job.wide:
-            return [_reconnected(search, fit)], []
-    probes, weight = (yield from choose_maps(search, linear)), search.job.weight
-    if not search.minor and (yield from set_aside(search, probes[0])):
-        _forget_scores(search)
-        probes = yield from choose_maps(search, (yield from linear_fits(search)))
-    if search.meets_goal(search.alone(probes[0])):
-        return probes, []
-    contenders = yield from choose_shape(search, probes)
-    if reinstate(search, weight, probes[0]):
-        _forget_scores(search)
-    chance = 10 if search.job.split.unaudited else 1.35  # by which a probe may lose and yet have the better maps
-    return contenders, [fit for fit in probes if fit.score < chance * probes[0].score]
+def _is_whole(search: Search, maps: Maps) -> bool:
+    return any(np.array_equal(maps[0], subset) for subset in search.problem.features.subsets)
 
 
-def _forget_scores(search: Search) -> None:
-    """They counted other rows than count now."""
-    search.plane = None
-    search.start_over(replace(search.result, score=np.inf))
+def _finished(search: Search) -> bool:
+    """Under a target the search goes on, unless the model is as small as any stack could be."""
+    smallest = 3 * (len(search.problem.features.subsets[0]) + 2) * search.problem.outputs
+    return search.meets_goal() and (search.target is None or search.result.links <= smallest)
 
 
-def _reconnected(search: Search, fit: Fit) -> Fit:
-    """A stored fit, free to use the inputs that it had left out, since new data may need them."""
-    features = search.job.features.subsets[0]
-    network = with_inputs(fit.network, fit.features, features)
-    plain = network.unwarped()[0]
-    plain.matrices(plain.mask)[0][:, len(fit.features) : -1] = True
-    return replace(fit, features=features, progress=replace(fit.progress, network=network), score=np.inf)
+def _polynomials(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
+    work = search.tuning.polynomials * search.opening
+    fits = yield from race(search, candidates.solved(search, ["sparse"], maps), work, rounds=1)
+    if not search.meets_goal():
+        fits += yield from race(search, candidates.solved(search, ["decaying"], _reordered(fits, maps)), work, rounds=1)
+    return search.ranked(fits)
 
 
-def _stored(search: Search) -> Blend:
-    """The stored stacks, scored on the new data. They may have trained on its rows, so their old error is a floor."""
-    job, floor = search.job, search.origin[0].score
-    tasks = [Task(job, replace(fit, fold=0), fit.trainer, ALL_ROWS, 0) for fit in search.origin]
-    blend = Blend.of_folds(job, [task.assess(task.fit.progress, np) for task in tasks])
-    if not job.regression:
-        return replace(blend, floor=floor, score=max(blend.score, np.sqrt(1.5 * floor / search.outputs)))
-    flattery = max(floor / (blend.error(job) + 1e-300), 1.0)
-    return replace(blend, correction=flattery, score=blend.score * flattery)
+def _processes(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
+    """Choose the maps with one kernel, and then the kernel, and drop the inputs that the best does not need."""
+    work = search.tuning.processes * search.opening
+    fits = yield from race(search, candidates.solved(search, ["gaussian"], maps), work, rounds=1)
+    if not fits or search.meets_goal():
+        return fits
+    others = candidates.solved(search, candidates.OTHER_KERNELS, best_maps(fits)[:2])
+    fits = search.ranked(fits + (yield from race(search, others, 2 * work, rounds=1)))
+    return list(dict.fromkeys([(yield from trim(search, fits[0], work / 2)), *fits]))
 
 
-def final_learning(search: Search, as_told: bool = False, frozen: bool = False, brief: bool = False) -> Stage[None]:
-    """Train each member a little more, on every row."""
-    blend, tasks = search.result, []
-    # On all rows the folds' Gaussian processes would be one and the same, and their mean has seen every row already.
-    one_fold = len({fit.fold for fit in blend.fits}) == 1
-    pupils = [fit for fit in blend.fits if one_fold or not isinstance(fit.trainer, Kriging)]
-    for fit in pupils:
-        trainer, done = fit.trainer, fit.progress.steps
-        work, rows, steps = np.inf, ALL_ROWS, max(done // 10, 10)
-        if isinstance(trainer, FirstOrder):
-            steps = steps if as_told else done // 4 or 500
-            fit = replace(fit, trainer=replace(trainer, step_size=trainer.step_size * (0.3 if trainer.anneals else 1)))
-        elif isinstance(trainer, LevenbergMarquardt) and not as_told:
-            work, rows = max((0.5 if frozen else FINAL) * search.budget, search.left) / len(blend.fits), FINAL_ROWS
-            steps = 15 if brief or search.meets_goal() else 100 if fit.fold is not None else 300
-        tasks.append(search.task(fit, work, rows, steps, final=True))
-    taught = dict(zip(pupils, (yield from search.run(tasks))))
-    fits = [taught.get(fit, fit) for fit in blend.fits]
-    # Where leave-one-out can still judge the result, it catches a network that has gone astray.
-    kept = [old if old.fold is None and not new.score < 3 * old.score else new for old, new in zip(blend.fits, fits)]
-    final, search.learned = blend.retrained(search.job, kept), True
-    misses_target = search.target is not None and search.meets_goal() and not search.meets_goal(final)
-    if not misses_target and final.links <= max(search.cap, blend.links):
-        search.best = final
+def _with_variants(search: Search, fit: Fit) -> Stage[list[Fit]]:
+    """The best process beside its variants, unless it is far behind."""
+    if search.meets_goal() or fit.score > search.tuning.hopeless * search.result.estimate.score:
+        return [fit]
+    work = search.tuning.processes * search.opening
+    return search.ranked([fit, *(yield from race(search, candidates.refined_processes(fit), work, rounds=1))])
+
+
+def _resumable(search: Search, stored: list[Fit]) -> list[Fit]:
+    """The best of the stored stacks that Levenberg-Marquardt can go on with."""
+    stacks = [fit for fit in stored if isinstance(fit.candidate.recipe, Descent) and fit.links <= 3 * search.cap]
+    return [fit for fit in search.ranked(stacks)[:1] if fit.candidate.recipe.formula_for(1)]
+
+
+def _reordered(fits: Sequence[Fit], maps: list[Maps]) -> list[Maps]:
+    first = best_maps(fits)
+    return first + [(f, t) for f, t in maps if not any(t == target and np.array_equal(f, own) for own, target in first)]
+
+
+def _refine_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
+    """Refine the winner of the race, start anew while that pays, and prune the best if it must be small."""
+    tuning, reserve = search.tuning, 0.35 * search.usual if search.cap < 1000 else 0.0
+    search.spent += reserve
+    best = yield from refine(search, best)
+    best = yield from trim(search, best, tuning.round * search.usual / 2)
+    failures = 0
+    while failures < tuning.restarts * (search.budget / search.usual) ** 0.5 and _worth_a_restart(search, best):
+        before = search.result.estimate.score
+        starts = _restarts(search, best, maps)
+        if 2 * search.cost(starts[0]) > search.left:
+            break
+        fits = yield from race(search, starts, min(3 * tuning.round * search.usual, search.left))
+        best = search.ranked([best, (yield from refine(search, fits[0]))])[0]
+        failures = 0 if search.result.estimate.score < 0.95 * before else failures + 1
+    search.spent -= reserve
+    if best.links > search.cap or (search.target is not None and search.meets_goal(best.estimate)):
+        yield from shrink(search, best)
+
+
+def _worth_a_restart(search: Search, best: Fit) -> bool:
+    """Each start goes astray in other places. That tells on exact rows, but noise or another kind's lead swamps it."""
+    noisy = best.estimate.at_rows > search.tuning.rough and best.score < 1.5 * best.fitted
+    behind = best.score > search.tuning.hopeless * search.result.estimate.score
+    return not (noisy or behind or search.meets_goal(best.estimate) or _finished(search)) and search.left > 0
+
+
+def _restarts(search: Search, best: Fit, maps: list[Maps]) -> list[Candidate]:
+    """New starts of the best stack's size: in its shape or the plainest, under its maps or the next best."""
+    recipe, features = best.candidate.recipe, search.problem.features
+    names = activations(recipe.network.unwarped()[0])[:-1] if isinstance(recipe, Descent) else []
+    cliff = best.candidate.name == "cliff"
+    own = tuple(names[:-2] if cliff else names)
+    choices = [(best.candidate.features, best.candidate.target)] * 2
+    choices += [(features.on_columns_of(subset, best.candidate.features), target) for subset, target in maps[:3]]
+    found = []
+    for k in range(6):
+        hidden = own if k % 3 == 0 else (candidates.SOFT,) * max(len(own), 2 + k % 3)
+        chosen = choices[0 if cliff or k == 0 else search.rng.integers(len(choices))]
+        found.append(candidates.stack(search, best.candidate.name, hidden, best.links, chosen, cliff))
+    return found
+
+
+def _cross_validated(search: Search) -> Stage[None]:
+    """For rough or wide data and for classes. Each member starts afresh without its fold, and all are averaged.
+
+    The formula flatters a stack here, because its whole shape follows the noise.
+    """
+    problem, folds = search.problem, search.validator.split.folds
+    budget = search.tuning.cross_validation * search.usual + max(search.left, 0) - search.overtime
+    if problem.regression and not problem.features.wide:
+        budget *= min(len(problem) / 400, 1) ** 2  # few rows cannot tell a wide stack's thousands of links
+    until, work = search.spent + budget, max(0.065 * budget, min(budget / 3, 0.3))
+    if budget < 0.15 * search.usual:
+        return
+    leader = search.result.fits[0].candidate
+    features = problem.features.subsets[0]
+    features = features if problem.features.wide else problem.features.on_columns_of(features, leader.features)
+    first = min(len(folds), -(-SCREENING_ROWS // int(folds[0].sum())), 2 if budget > 2 else 1)
+    entries, cost = list[Crossed](), 0.0
+    for entry in candidates.crossed(search, (features, leader.target), work):
+        start = entry()
+        if start.name not in search.tuning.without and (len(entries) < 2 or cost < 0.55 * budget):
+            entries.append(Crossed(entry))
+            cost += first * (work if isinstance(start.recipe, Descent) else search.cost(start))
+    entries = yield from cross(search, entries, first, work)
+    if entries[0].mean(search).score > 1.4 * search.result.estimate.score:
+        return
+    kept = None if problem.features.wide else needed_inputs(search, entries[0].fits[0])
+    if kept is not None:
+        (fewer,) = yield from cross(search, [Crossed(partial(_of_inputs, entries[0].entry, kept))], first, work)
+        entries = [fewer] if fewer.mean(search).score < 1.02 * entries[0].mean(search).score else entries
+    finalists = _finalists(search, entries, (until - search.spent) / max(len(folds) - first, 1))
+    each = sum(entry.fits[0].work for entry in finalists) + 1e-9
+    count = min(
+        len(folds), first + (until - search.spent) / each + 0.5, search.cap / max(finalists[0].fits[0].links, 1)
+    )
+    finalists = yield from cross(search, finalists, int(count), work)
+    search.offer([entry.mean(search) for entry in finalists])
+
+
+def _of_inputs(entry: Entry, kept: np.ndarray) -> Candidate:
+    return entry().of_inputs(kept)
+
+
+def _finalists(search: Search, entries: list[Crossed], work: float) -> list[Crossed]:
+    """The winner and the two that complement it best, as far as this much work a fold goes."""
+    winner = entries[0].mean(search)
+    paired = {
+        entry: Ensemble.of(search.validator, [winner, entry.mean(search)]).estimate.score for entry in entries[1:]
+    }
+    chosen = [
+        entries[0],
+        *(entry for entry in sorted(paired, key=paired.__getitem__)[:2] if paired[entry] < 1.01 * winner.score),
+    ]
+    return chosen[: max(1, int((np.cumsum([entry.fits[0].work for entry in chosen]) < work).sum()))]

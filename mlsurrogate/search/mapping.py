@@ -9,14 +9,14 @@ import numpy as np
 from ..core import Column, Map, Normalizer, Ranges, Transform, natural_scale
 from ..core.arrays import Array
 from ..core.columns import NORMALIZATION_MODES
-from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square
+from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square, is_tail
 from ..core.normalizers import is_constant
 from ..data.settings import Settings
 
 WIDE = 120  # inputs beyond which there are too many to try maps, or Levenberg-Marquardt, on all of them
 DOUBLED = 6  # inputs up to which a network may read each both with and without a log
 DOUBLED_ROWS = 500  # that this needs for each input; with fewer, the further weights cost as much as they gain
-PLIANT_LEVELS = 4  # values that an input needs for its bend to be more than a guess
+WARP_LEVELS = 4  # values that an input needs for its warp to be more than a guess
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,7 @@ class Features:
 
     transform: Transform
     subsets: tuple[Array, ...]
-    bold: Array  # the features whose map is steep just outside the samples, and so must earn its place
-    pliant: Array  # the features that a network may bend: those of which the user fixed nothing
+    warps: Array  # the features that a member may warp: those of which the user fixed nothing
 
     @cached_property
     def wide(self) -> bool:
@@ -84,8 +83,8 @@ class Features:
         return subset[np.isin(columns[subset], columns[others])]
 
     @classmethod
-    def only(cls, transform: Transform) -> "Features":
-        return cls(transform, (np.arange(len(transform)),), *np.zeros((2, len(transform)), dtype=bool))
+    def of(cls, transform: Transform, warps: Array) -> "Features":
+        return cls(transform, (np.arange(len(transform)),), warps)
 
 
 def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settings: Settings, probe: bool) -> Features:
@@ -113,15 +112,17 @@ def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settin
     both = np.union1d(bold_logs, direct) if len(columns) <= min(DOUBLED, len(x) / DOUBLED_ROWS) else natural
     subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct, both)}
     transform = scaling.transform(x, [j for j, _ in position], [m for _, m in position], given)
-    free = probe and scaling == Scaling("mean", "std", True) and settings.layers is None and len(columns) <= WIDE
-    pliant = np.array([free and _is_pliant(x[:10_000, j], given.get(j)) for j, _ in position], dtype=bool)
-    steep = np.isin(np.arange(len(position)), bold)  # a bend would make these explode just outside the samples
-    return Features(transform, tuple(subsets.values()), steep, pliant & ~steep)
+    # A warp needs values of about unit size.
+    usual = scaling.per_feature and "none" not in (scaling.shift, scaling.scale)
+    free = usual and settings.layers is None and len(columns) <= WIDE
+    warps = np.array([free and _may_warp(x[:10_000, j], given.get(j)) for j, _ in position], dtype=bool)
+    steep = np.isin(np.arange(len(position)), bold)  # a warp would make these explode just outside the samples
+    return Features(transform, tuple(subsets.values()), warps & ~steep)
 
 
-def _is_pliant(p: Array, column: Column | None) -> bool:
-    fixed = column is not None and (column.maptype != "auto" or column.normalization_mode is not None)
-    return not fixed and len(np.unique(p)) >= PLIANT_LEVELS
+def _may_warp(p: Array, column: Column | None) -> bool:
+    fixed = column is not None and column.maptype != "auto"
+    return not fixed and len(np.unique(p)) >= WARP_LEVELS
 
 
 def _input_maps(p: Array, low: float, high: float, reach: tuple[float, float]) -> list[Map]:
@@ -151,16 +152,21 @@ def _input_maps(p: Array, low: float, high: float, reach: tuple[float, float]) -
 def output_maps(p: Array) -> list[Map]:
     """The maps to try for an output, its natural scale first."""
     natural, (low, middle, high) = natural_scale(p), np.quantile(p, [0, 0.5, 1])
-    maps = [natural]
-    if isinstance(natural, Direct):
-        if low > 0 and high > 1.05 * low:
-            maps.append(Log())
-        elif high < 0 and low < 1.05 * high:
-            maps.append(NegLog())
-        elif 0 < np.abs(p).max() > 10 * np.median(np.abs(p)):
-            maps.append(Asinh(float(np.median(np.abs(p[p != 0])))))
+    maps: list[Map] = [natural]
+    sizes = np.abs(p[p != 0])
+    if is_tail(p):
+        return maps
+    if not isinstance(natural, Direct):
+        # A sum of simple terms may span decades too. Far below its largest value, its digits would be lost.
+        maps += [Direct()] if sizes.max() < 1e8 * sizes.min() else []
+    elif low > 0 and high > 1.05 * low:
+        maps.append(Log())
+    elif high < 0 and low < 1.05 * high:
+        maps.append(NegLog())
+    elif sizes.size and sizes.max() > 10 * np.median(np.abs(p)):
+        maps.append(Asinh(max(float(np.median(sizes)), 1e-3 * sizes.max())))
     if isinstance(natural, Direct) and 0 <= low < 0.2 * middle and high < 1e100:
         maps.append(Square())
-    if low > 0 and 0.9 < high < 1 and middle > 0:
+    if low > 0 and 0.9 < high < 1 and middle > 1e-6:
         maps.append(Logit())
     return maps

@@ -1,6 +1,7 @@
 """From a data set to its heads: which outputs each serves, under which transforms, validated how."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from ..core.normalizers import is_constant
 from ..data.dataset import Dataset
 from ..data.settings import Settings
 from ..training import Adam
-from .fields import OWN_HEADS, Basis, find_basis
-from .fitting import Fit
-from .job import Job
-from .kriging import MOST_UNITS
-from .layout import Design
+from . import tuning
+from .design import Design
+from .fields import FEWEST_OUTPUTS, OWN_HEADS, Basis, find_basis
+from .fitting import Candidate
 from .mapping import Features, Scaling, input_features, output_maps
+from .probes import Probes, probe_points
+from .problem import Problem
+from .region import Region, unseen_across
 from .splits import split_rows
-from .virtual import Virtual, virtual_rows
+from .validation import Validator
 
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
@@ -31,13 +34,13 @@ class Part:
     serves: str
     slots: Array
     rows: Array  # of the data set
-    job: Job
+    validator: Validator
     design: Design | None = None
     ending: Transform | None = None  # replaces the job's target transform, for a head that classifies
     share: float = 1.0  # of the standard budget
-    origin: tuple[Fit, ...] = ()
-    minor: bool = False
-    backstop: bool = False  # whether it competes with other heads for their slots
+    origin: tuple[Candidate, ...] = ()  # the members of a model to resume
+    origin_weights: Array | None = None
+    minor: bool = False  # a field's lesser component, for which wide stacks are not worth their work
 
 
 @dataclass(eq=False)
@@ -58,14 +61,29 @@ class Plan:
         if self.settings.layers is not None:
             self.design = Design.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
         self._normalized: dict[Transform, Array] = {}
-        self._virtual: dict[bytes, Virtual] = {}
+        self._probes: dict[bytes, Probes] = {}
+        self.tuning = tuning.TUNED
 
-    def _virtual_near(self, rows: Array) -> Virtual:
-        data, rng = self.data, np.random.default_rng(self.settings.seed)
-        if (key := rows.tobytes()) not in self._virtual:
-            natural = input_features(data.x, data.inputs, data.given_inputs, self.settings, probe=False).transform
-            self._virtual[key] = virtual_rows(data.x[rows], data.groups[rows], natural, rng)
-        return self._virtual[key]
+    @cached_property
+    def region(self) -> Region:
+        data = self.data
+        lacking = np.isnan(data.y).all(axis=1, keepdims=True) if data.y.shape[1] >= FEWEST_OUTPUTS else np.isnan(data.y)
+        patterns = np.unique(lacking, axis=1).T
+        failures = [(data.x[~lost], np.vstack([data.failed_x, data.x[lost]])) for lost in patterns]
+        return Region.of(data.layout, data.x, data.inputs.names, failures)
+
+    def _validator(self, problem: Problem, rows: Array) -> Validator:
+        data, whole = self.data, len(rows) == len(self.data.x)
+        layout = data.layout if whole else data.layout.take(rows)
+        split = self.split if whole else split_rows(data, self.settings, rows)
+        validator = Validator(problem, layout, split, Probes.none(problem.x.shape[1]))
+        if not (validator.by_formula and len(layout.box)):
+            return validator
+        if (key := rows.tobytes()) not in self._probes:
+            rng = np.random.default_rng(self.settings.seed)
+            self._probes[key] = probe_points(layout, self.region, self.tuning.probes, rng)
+        floor = unseen_across(layout, self.region, problem.scale.forward(problem.y))
+        return replace(validator, probes=self._probes[key].under(problem.features.transform), floor=floor)
 
     def add_fresh_heads(self) -> None:
         data, design, slots = self.data, self.design, np.arange(len(self.data.outputs))
@@ -94,18 +112,12 @@ class Plan:
             raise ValueError(f"only {len(rows)} rows have all of {serves}, which share a network; give at least 3")
         if features.transform not in self._normalized:
             self._normalized[features.transform] = np.ascontiguousarray(features.transform.forward(data.x))
-        x, y, split = self._normalized[features.transform], y[rows], self.split
-        if len(rows) < len(x):
-            x, split = x[rows], split_rows(data, self.settings, rows)
-        by_formula = isinstance(loss, SquaredError) and y.shape[1] == 1 and not features.wide
-        if not by_formula or (design is not None and design.trainer is not None):
-            split = replace(split, audit=np.zeros(len(rows), dtype=bool), leave_one_out=False)
-        judge = self._judge(y, slots) if isinstance(loss, SquaredError) else Transform.identity(np.arange(y.shape[1]))
-        weight, groups = data.weight[rows], data.groups[rows]
-        virtual = self._virtual_near(rows) if split.leave_one_out else Virtual(data.x[:0], np.empty(0))
-        virtual = virtual._replace(x=features.transform.forward(virtual.x))
-        job = Job(x, virtual, features, y, tuple(targets), judge, loss, weight, groups, split, self.gpu_id)
-        self.parts.append(Part(serves, slots, rows, job, design, ending, share))
+        x, y = self._normalized[features.transform], y[rows]
+        x = x if len(rows) == len(x) else x[rows]
+        plain = Transform.identity(np.arange(y.shape[1]))
+        scale = self._error_scale(y, slots) if isinstance(loss, SquaredError) else plain
+        problem = Problem(x, features, y, tuple(targets), scale, loss, data.weight[rows], self.tuning, self.gpu_id)
+        self.parts.append(Part(serves, slots, rows, self._validator(problem, rows), design, ending, share))
 
     def add_binary(self, serves: str, j: int, features: Features, ending: Map, design: Design | None = None) -> None:
         """Add a head that tells whether output j is positive, as a sign or as a probability."""
@@ -168,31 +180,28 @@ class Plan:
         coefficients, first = basis.coefficients(self.data.y), len(self.data.outputs)
         count = coefficients.shape[1]
 
-        def add(name: str, picked: Array, minor: bool = False, backstop: bool = False) -> None:
+        singles = [[k] for k in range(min(count, OWN_HEADS))]
+        for picked in [*singles, *([list(range(OWN_HEADS, count))] if count > OWN_HEADS else [])]:
             y = coefficients[:, picked]
             known = y[~np.isnan(y[:, 0])]
             target = Scaling("mean", "std", False).transform(known, range(len(picked)), [Direct()] * len(picked), {})
-            self.add(name, first + picked, y, features, [target], share=max(1.2 / (picked[0] + 1) ** 0.6, 0.15))
-            self.parts[-1] = replace(self.parts[-1], minor=minor, backstop=backstop)
+            name = (
+                f"component {picked[0] + 1}" if len(picked) == 1 else f"components {picked[0] + 1} to {picked[-1] + 1}"
+            )
+            self.add(
+                name, first + np.array(picked), y, features, [target], share=max(1.2 / (picked[0] + 1) ** 0.6, 0.15)
+            )
+            self.parts[-1] = replace(self.parts[-1], minor=len(picked) == 1 and picked[0] >= MAJOR_COMPONENTS)
 
-        for k in range(min(count, OWN_HEADS)):
-            add(f"component {k + 1}", np.array([k]), minor=k >= MAJOR_COMPONENTS)
-        if count > OWN_HEADS:
-            add(f"components {OWN_HEADS + 1} to {count}", np.arange(OWN_HEADS, count))
-        settings, lesser = self.settings, np.arange(MAJOR_COMPONENTS, min(count, OWN_HEADS))
-        free = not (settings.links_maximum_number or settings.activation or settings.trainer or features.wide)
-        if free and len(lesser) > 1 and len(coefficients) <= MOST_UNITS and len(features.subsets[0]):
-            add("lesser components", lesser, backstop=True)
-
-    def _judge(self, y: Array, slots: Array) -> Transform:
+    def _error_scale(self, y: Array, slots: Array) -> Transform:
         """Each output's natural scale, in units of its spread, or of the pooled spread where physical size counts."""
         components = slots[0] >= len(self.data.outputs)
         maps = [Direct() if components else natural_scale(p) for p in y.T]
-        judge = Scaling("mean", "std", True).transform(y, range(len(slots)), maps, {})
+        scale = Scaling("mean", "std", True).transform(y, range(len(slots)), maps, {})
         if components or self.scaling.physical:
-            pooled = np.full(len(slots), rms(judge.normalizer.scale))
-            return replace(judge, normalizer=Normalizer(judge.normalizer.shift, pooled))
-        return judge
+            pooled = np.full(len(slots), rms(scale.normalizer.scale))
+            return replace(scale, normalizer=Normalizer(scale.normalizer.shift, pooled))
+        return scale
 
 
 def _is_sign(p: Array, maptype: str) -> bool:

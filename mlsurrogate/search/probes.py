@@ -1,107 +1,88 @@
-"""The opening stages: linear fits, then short trainings that choose the maps and the kind of network."""
+"""Probe points: inputs that a user may ask about, which show where a fit is unsure.
+
+On exact data, most of an RMS error sits in a few corners and gaps of the region, which the rows at hand miss.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from ..core import Transform
 from ..core.arrays import Array
-from ..core.maps import Asinh
-from ..training.ridge import Ridge, linear_network, screen
-from .fitting import Fit
-from .state import Search, Stage
-from .surgery import CLIFF, activations, width_for
+from ..data.geometry import nearest
+from ..data.layout import Layout
+from .region import Region
 
-LINEAR_ROWS = 5000
-PROBE_ROWS = 600
-PROBE_STEPS = 36
-SHAPE_ROWS = 1500
-MANY_INPUTS = 12
-BOLD_HANDICAP = 1.6  # by which the log of a shifted input must win, since it magnifies one end
-SCREENED = 24  # inputs that a small network reads when there are too many
-SOFT, TANH, SINE = "squareplus", "tanh", "sin"
-# Each hidden layer's activation, and which of the best sets of maps, most promising first.
-SHAPES = [
-    ((SOFT, SOFT, SOFT), 0),
-    ((SOFT, SINE, SOFT), 0),
-    ((SOFT, SOFT, SOFT, SOFT, SOFT), 0),
-    ((TANH, TANH, TANH), 0),
-    ((SINE, SOFT, SOFT), 0),
-    ((SOFT, SOFT, SOFT, TANH), 1),
-]
+NEIGHBOURHOOD = 10_000  # rows among which neighbours are sought
+END_GAPS = 3  # between the outermost values of an input, which tell how far beyond them the next may fall
 
 
-def screened(search: Search, features: Array, count: int, fold: int = 0, greedy: bool = True) -> Array:
-    """The `count` most telling of these features, judged without the rows of this fold."""
-    job = search.job
-    rows = np.flatnonzero(~job.split.folds[fold] & ~job.split.audit & (job.weight > 0))[:LINEAR_ROWS]
-    samples = job.samples(features, 0, rows)
-    return features[screen(samples.x, samples.y, count, greedy)]
+class Probes(NamedTuple):
+    x: Array  # (m, columns); m may be 0
+    weight: Array  # (m,)
+    inside: Array  # (m,): whether a point lies within the ranges. The others are where a few new rows will fall
 
+    @classmethod
+    def none(cls, columns: int) -> "Probes":
+        return cls(np.empty((0, columns)), np.empty(0), np.empty(0, dtype=bool))
 
-def linear_fits(search: Search) -> Stage[list[Fit]]:
-    """Fit a plane under each choice of maps. Whatever the cap on links, this gives the search a model."""
-    job, outputs = search.job, search.job.y.shape[1]
-    subsets = list(job.features.subsets)
-    if (len(subsets[0]) + 1) * outputs > search.cap:
-        subsets.append(screened(search, subsets[0], int(search.cap // outputs) - 1))
-    starts = [
-        search.start(linear_network(len(subset), outputs), subset, target, Ridge())
-        for subset in subsets
-        for target in range(len(job.targets))
-    ]
-    fits = yield from search.train(starts, 0, LINEAR_ROWS)
-    return fits[: len(job.features.subsets) * len(job.targets)]
-
-
-def choose_maps(search: Search, linear: list[Fit]) -> Stage[list[Fit]]:
-    """Train one small network under each choice of maps that the budget affords. Return them, best first."""
-    job = search.job
-
-    def handicapped(fit: Fit) -> float:
-        return search.merit(fit) * (BOLD_HANDICAP if job.features.bold[fit.features].any() else 1)
-
-    starts = []
-    for fit in sorted(linear, key=handicapped):
-        features = (
-            fit.features if not job.wide or len(fit.features) <= SCREENED else screened(search, fit.features, SCREENED)
+    def under(self, features: Transform) -> "Probes":
+        """As normalized features, without the points that a map cannot take."""
+        with np.errstate(all="ignore"):
+            x = features.forward(self.x)
+        kept = np.isfinite(x).all(axis=1)
+        return (
+            Probes(x[kept], self.weight[kept], self.inside[kept])
+            if self.inside[kept].any()
+            else self.none(len(features))
         )
-        width = int(np.clip(width_for(len(features), search.outputs, 2, search.weights_supported), 2, 7))
-        starts.append(search.fresh(features, fit.target, [width] * 2, [SOFT] * 2))
-    rows = max(PROBE_ROWS, 4 * starts[0].network.n_links)
-    work = 0.015 * search.usual
-    if search.settings.trainer is None:
-        steps = PROBE_STEPS * (2.5 if search.job.split.unaudited else 1)  # few rows have a long warm-up
-        work = min(steps * search.step_cost(starts[0], rows), 0.1 * search.usual)
-    probes = yield from search.train(starts[: max(1, int(0.17 * search.usual / work))], work, rows)
-    probes.sort(key=handicapped)
-    close = [fit for fit in probes[:4] if fit.score < 3 * probes[0].score]
-    if len(close) > 1 and work < 0.015 * search.usual * (3 if job.split.unaudited else 1) and not search.meets_goal():
-        probes[: len(close)] = yield from search.train(close, 2 * work, 2 * rows)
-    return sorted(probes, key=handicapped)
 
 
-def choose_shape(search: Search, probes: list[Fit]) -> Stage[list[Fit]]:
-    """Race networks of several depths and activations. Return the contenders, best first."""
-    job, starts = search.job, {}
-    links = min(search.weights_supported, 280 * (1 if search.job.split.leave_one_out else 1.5))
-    links = min(links, 100 + 200 * search.usual)
-    for names, rank in SHAPES:
-        probe, depth = probes[min(rank, len(probes) - 1)], len(names)
-        inputs = len(probe.features)
-        size = max(links, min(8 * (inputs + job.y.shape[1]), search.weights_supported))
-        while depth > 1 and width_for(inputs, job.y.shape[1], depth, size) < 4:
-            depth -= 1
-        widths = [max(width_for(inputs, job.y.shape[1], depth, size), 2)] * depth
-        probe = probe if probe.score < 2 * probes[0].score else probes[0]
-        fit = search.fresh(probe.features, probe.target, widths, names[:depth])
-        starts[tuple(activations(fit.network)), id(probe)] = fit
-    fits = list(starts.values())
-    if (inputs := len(probes[0].features)) >= MANY_INPUTS:  # each direction in which they act needs a unit of its own
-        width = width_for(inputs, search.outputs, 1, min(2 * links, search.weights_supported))
-        fits[2:3] = [search.fresh(probes[0].features, probes[0].target, [width], [SOFT])]
-    signed = [probe for probe in probes if isinstance(job.targets[probe.target].maps[0], Asinh)]
-    if search.outputs == 1 and search.settings.activation is None and search.settings.trainer is None:
-        for probe in [probe for probe in signed if probe.score < 3 * signed[0].score][:2] * 2:
-            widths = [max(width_for(len(probe.features), 2, 2, 0.6 * links), 2)] * 2
-            fits.insert(1, search.fresh(probe.features, probe.target, [*widths, *CLIFF.values()], [SOFT, SOFT, *CLIFF]))
-    work = min(max(0.035 * search.usual, 30 * search.step_cost(fits[0], SHAPE_ROWS)), 0.15 * search.usual)
-    fits = yield from search.train(fits[: max(2, int(0.22 * search.usual / work))], work, SHAPE_ROWS)
-    return sorted([*fits, probes[0]], key=lambda fit: fit.score)
+def probe_points(layout: Layout, region: Region, count: int, rng: "np.random.Generator") -> Probes:
+    """Physical points that are spread like the runs but fill the gaps between them, and that are not flagged."""
+    if region.dependent:
+        return _of_dependent(layout, region, count, rng)
+    # The ends of each input are drawn more often, since the errors are largest there, and the weights undo that.
+    preference = min(1.2 / np.sqrt(len(layout.box)), 0.9)
+    turns = 2 * np.pi * rng.random((count, len(layout.box)))
+    shares = (turns - preference * np.sin(turns)) / (2 * np.pi)
+    weight = (1 - preference * np.cos(turns)).prod(axis=1)
+    unit = layout.draw(shares)
+    levelled = {j for axis in layout.axes for j in axis.columns}
+    for j, values in enumerate(layout.distinct):
+        if j not in levelled and len(values) > 2 * END_GAPS:
+            unit[:, j] = _with_tails(shares[:, j], values)
+    points = region.physical(layout, unit)
+    inside = np.abs(unit - 0.5).max(axis=1) <= 0.5 + 1e-9
+    kept = ~region.flags(points)
+    return Probes(points[kept], weight[kept], inside[kept])
+
+
+def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Generator") -> Probes:
+    """Free draws that land in the region. If hardly any does, a user gets there only with rows like the runs."""
+    if not layout.axes:
+        free = region.physical(layout, layout.draw(rng.random((10 * count, len(layout.box)))))
+        landed = free[~region.flags(free)]
+        if len(landed) > count / 5:
+            return Probes(landed[:count], np.ones(len(landed[:count])), np.ones(len(landed[:count]), dtype=bool))
+    rows = layout.unit[:NEIGHBOURHOOD]
+    starts = rng.integers(len(rows), size=count)
+    neighbours = nearest(
+        rows[starts], rows, 2 * len(layout.box), apart=(layout.groups[starts], layout.groups[: len(rows)])
+    )[0]
+    ends = neighbours[np.arange(count), rng.integers(neighbours.shape[1], size=count)]
+    start, end = region.physical(layout, rows[starts]), region.physical(layout, rows[ends])
+    # Between neighbours, and on a grid only there; a new row may also lie a step beyond the outermost.
+    points = start + rng.uniform(0 if layout.axes else -1, 1, (count, 1)) * (end - start)
+    points = points[~region.flags(points)]
+    with np.errstate(all="ignore"):
+        inside = np.abs(layout.box.forward(points) - 0.5).max(axis=1) <= 0.5 + 1e-9
+    return Probes(points, np.ones(len(points)), inside)
+
+
+def _with_tails(shares: Array, values: Array) -> Array:
+    """One more draw from the source of these rising values. It falls into each gap, or past an end, equally often."""
+    places = shares * (len(values) + 1) - 1
+    below = np.log(np.clip(places + 1, 0.01, 1)) * (values[END_GAPS] - values[0]) / END_GAPS
+    above = np.log(np.clip(len(values) - places, 0.01, 1)) * (values[-1 - END_GAPS] - values[-1]) / END_GAPS
+    return np.interp(places, np.arange(len(values)), values) + below + above

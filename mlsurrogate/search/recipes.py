@@ -1,145 +1,184 @@
-"""The recipes that a committee tries. Each gives one fresh fit for every member, which holds out its own fold."""
+"""Recipes: the ways to get a member from some rows. Each is a small immutable record.
+
+Training returns the member, and the recipe by which to go on from it. This file has what all share, and the recipes
+that are solved outright; `stacks.py` has those that descend.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core import Network
 from ..core.arrays import Array
-from ..training import Adam, Progress, Soap
-from ..training.first_order import FirstOrder
-from ..training.ridge import Ridge, linear_network
-from .fitting import Fit, Task
-from .kriging import MOST_UNITS, Kriging, process_network
-from .probes import LINEAR_ROWS, SCREENED, screened
-from .state import ALL_ROWS, Search
-from .surgery import activations, hidden_widths, width_for
+from ..model import Member, Polynomial, Process, Stack
+from ..training import Samples, polynomial, process
+from ..training.process import Covariance
+from ..training.ridge import ridge
+from ..training.smoother import Smoother
+from . import work as costs
+from .tuning import Tuning
 
-BATCH = 128
-PROCESS_ROWS = 300  # up to which a Gaussian process is tried
-SMALL_ROWS = 12_000
+FIRST_ROWS = 400  # on which polynomials and processes are compared
+LINEAR_ROWS = 5000
+EXACT_ROWS = 2000  # up to which a Gaussian process has a centre at each row
+INDUCING_ROWS = 12_000
+INDUCING_CENTRES = 1000
+EVALUATIONS = 25  # of the likelihood, that tuning usually takes
+REPEAT_JITTER = 1e-10
+MOST_TERMS = 400
+EXPANSION_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What a recipe gets. It may use just the first of the rows, which are shuffled."""
+
+    samples: Samples
+    watched: Samples | None  # the rows that it holds out, for a trainer that stops early
+    warps: Array  # which of the inputs may be warped
+    work: float
+    groups: int  # that the rows form
+    repeats: bool  # whether many rows repeat others, or nearly
+    cap: float  # on links
+    all_inputs: bool  # whether each input must stay connected
+    enough: float  # the normalized training error at which to stop
+    deadline: float
+    rng: "np.random.Generator"
+    tuning: Tuning
+    gpu_id: int | None = None
+
+    def arrays(self, rows: int) -> tuple[Array, Array, Array]:
+        """x, y and the weights of the first rows."""
+        part = self.samples.take(slice(rows))
+        return part.x, part.y, np.ones(len(part)) if part.weight is None else part.weight[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    member: Member
+    recipe: "Recipe"  # by which to go on
+    rows: int  # that it was trained on
+    work: float
+    reason: str  # why training has ended, if more work would not help
+    smoother: Smoother | None = None
+    choices: float = 0.0  # the nats of chance that went into what the smoother holds fixed
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    features: Array
-    target: int = 0
-    screen: int = 0  # read only this many of the features, chosen without the member's fold
-    greedy: bool = True
-
-    def task(self, search: Search, member: int, work: float) -> Task:
-        fold, features = member % len(search.job.split.folds), self.features
-        if 0 < self.screen < len(features) and search.settings.disconnect_inputs_if_possible:
-            features = screened(search, features, self.screen, fold, self.greedy)
-        fit, rows, steps = self.start(search, features)
-        return search.task(replace(fit, fold=fold), work, rows, steps)
-
-    def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        """An untrained fit, and the most rows and steps that it should get."""
+    def cost(self, rows: int, inputs: int, outputs: int, gpu: bool) -> float:
+        """The least work that gives a telling fit."""
         raise NotImplementedError
 
+    def train(self, lesson: Lesson) -> Outcome:
+        raise NotImplementedError
 
-class Plane(Recipe):
-    def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        return (
-            search.start(linear_network(len(features), search.outputs), features, self.target, Ridge()),
-            LINEAR_ROWS,
-            1,
+    def formula_for(self, outputs: int) -> bool:
+        """Whether its outcomes have a smoother."""
+        return True
+
+    def of_inputs(self, kept: Array) -> "Recipe":
+        """For just the inputs at these positions."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Recipe):
+    """Ridge regression. For classes it fits the indicators."""
+
+    def cost(self, rows: int, inputs: int, outputs: int, gpu: bool) -> float:
+        return costs.ridge(min(rows, LINEAR_ROWS), inputs)
+
+    def train(self, lesson: Lesson) -> Outcome:
+        samples = lesson.samples.take(slice(LINEAR_ROWS))
+        network, draws, smoother = ridge(samples, lesson.rng)
+        work = costs.ridge(*samples.x.shape)
+        return Outcome(Stack.measured(network, samples.x, draws), self, len(samples), work, "solved", smoother)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Recipe):
+    """A polynomial: with `terms` just those, else sparse or decaying."""
+
+    decaying: bool = False
+    terms: Array | None = None
+    rows: int = FIRST_ROWS  # at most
+
+    def cost(self, rows: int, inputs: int, outputs: int, gpu: bool) -> float:
+        return costs.operations((3e6 if self.decaying else 1e6) * min(rows, self.rows))
+
+    def train(self, lesson: Lesson) -> Outcome:
+        operations = lesson.work / costs.operations(1)
+        x, y, weight = lesson.arrays(min(self.rows, EXPANSION_ROWS))
+        centre, reach = polynomial.box(x)
+        boxed, most = (x - centre) / reach, int(min(MOST_TERMS, lesson.cap / y.shape[1]))
+        if self.terms is not None:
+            fit = polynomial.least_squares(boxed, y, weight, self.terms, lesson.rng)
+        elif self.decaying:
+            count = min(most, max((operations / 500) ** (1 / 3), operations / 500 / len(x) ** 2), 6 * len(x))
+            fit = polynomial.decaying(boxed, y, weight, int(max(count, 2)), lesson.rng)
+        else:
+            fit = polynomial.sparse(boxed, y, weight, most, operations, lesson.enough, lesson.rng, lesson.all_inputs)
+        member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples, fit.smoother.noise)
+        cut_short = fit.operations > operations and not self.decaying and self.terms is None
+        choices = fit.choices * (
+            lesson.tuning.hyperparameter_nats if self.decaying else len(x) / max(len(x) - len(fit.terms), 1)
         )
-
-
-class Process(Recipe):
-    def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        network = process_network(len(features), min(len(search.job), MOST_UNITS), search.outputs)
-        return Fit(features, self.target, Kriging(), Progress(network, 0)), MOST_UNITS, 1
+        reason = "" if cut_short or len(x) < min(len(lesson.samples), EXPANSION_ROWS) else "solved"
+        return Outcome(member, self, len(x), costs.operations(fit.operations), reason, fit.smoother, choices)
 
 
 @dataclass(frozen=True, eq=False)
-class Small(Recipe):
-    """A small stack for the search's own trainer."""
+class Kriging(Recipe):
+    """A Gaussian process. Its hyperparameters are tuned on as many of its rows as the work affords."""
 
-    widths: tuple[int, ...] = ()
-    hidden: tuple[str, ...] = ("tanh", "tanh")
-    steps: int = 80
-    bends: bool = False  # on noisy data they gain little, and magnify a far-out row
+    kernel: str = "gaussian"
+    product: bool = False
+    warp: bool = False
+    trend: bool = False  # linear; else constant
+    start: Covariance | None = None
+    rows: int = FIRST_ROWS  # at most
 
-    @classmethod
-    def like(cls, fit: Fit, steps: int = 80, bends: bool = False) -> "Small":
-        widths, hidden = tuple(hidden_widths(fit.network)), tuple(activations(fit.network)[:-1])
-        return cls(fit.features, fit.target, widths=widths, hidden=hidden, steps=steps, bends=bends)
+    def cost(self, rows: int, inputs: int, outputs: int, gpu: bool) -> float:
+        tuning = EVALUATIONS * costs.likelihood(min(rows, 60 + 12 * inputs), inputs, self.product)
+        return tuning + costs.SOLVE * costs.likelihood(min(rows, self.rows, EXACT_ROWS), inputs, self.product)
 
-    def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        links = min(search.weights_supported / 2, search.cap, 400)
-        widths = self.widths or (int(np.clip(width_for(len(features), search.outputs, 2, links), 2, 14)),) * 2
-        fit = search.fresh(features, self.target, widths, self.hidden, self.bends)
-        return fit, SMALL_ROWS, ALL_ROWS if isinstance(fit.trainer, FirstOrder) else self.steps
+    def of_inputs(self, kept: Array) -> "Recipe":
+        return replace(self, start=self.start and self.start.of_inputs(kept))
 
+    def train(self, lesson: Lesson) -> Outcome:
+        count, inputs = lesson.samples.x.shape
+        most = int(min(count, self.rows, EXACT_ROWS, max(lesson.cap / (inputs + lesson.samples.y.shape[1]) - 2, 3)))
 
-@dataclass(frozen=True, eq=False)
-class Large(Recipe):
-    """A wide stack under weight decay."""
+        def affordable(work: float) -> int:
+            sizes = np.geomspace(min(most, 60 + 12 * inputs), most, 30).round()
+            return int(sizes[np.maximum((costs.likelihood(sizes, inputs, self.product) <= work).sum() - 1, 0)])
 
-    trainer: type[FirstOrder] = Soap
-    activation: str = "silu"
-    decay: float = 0.05
-    waves: float = 0.0  # if not 0, each input first passes sines of its own, of about this frequency
+        tuning_rows = affordable(0.6 * lesson.work / EVALUATIONS)
+        x, y, weight = lesson.arrays(tuning_rows)
+        each = costs.likelihood(tuning_rows, inputs, self.product)
+        allowed = int(np.clip(lesson.work / each, EVALUATIONS, 4 * EVALUATIONS))
+        covariance, used = process.tune(self._first(lesson), x, y, weight, self._trend(x), allowed)
 
-    def start(self, search: Search, features: Array) -> tuple[Fit, int, int]:
-        rows, inputs, settings = search.training_rows, len(features), search.settings
-        width = 24 if rows < 150 else 48 if rows < 1000 and search.job.regression else 64
-        widths = [max(min(width, width_for(inputs, search.outputs, 3, search.cap / 3)), 4)] * 3
-        names = [search.activation(self.activation)] * 3 + ["linear"]
-        if waves := self.waves if settings.activation is None else 0:
-            widths[0], names[0] = inputs * max(2, min(8, 128 // inputs)), "sin"
-        network = Network.random(inputs, [*widths, search.outputs], names, search.seed(), settings.initializer)
-        network.matrices()[-1] *= 0.3
-        if waves:
-            _make_waves(network, waves, search.rng)
-        batch = BATCH if rows < 20_000 else 4 * BATCH
-        trainer = self.trainer(step_size=0.01, regularization=search.decay(self.decay), batch_size=batch)
-        steps = max(200 * rows // BATCH, min(1200, 5 * rows)) * (2 if self.trainer is Adam else 1)
-        return Fit(features, self.target, trainer, Progress(network, 0)), ALL_ROWS, steps
+        rows = most
+        inducing = (
+            rows == EXACT_ROWS and min(count, self.rows) > 1.5 * rows and covariance.nugget > 1e-6
+        )  # more rows average noise, but add no detail
+        x, y, weight = lesson.arrays(min(self.rows, INDUCING_ROWS) if inducing else rows)
+        if inducing:
+            solution = process.solve_inducing(covariance, x, y, weight, self._trend(x), INDUCING_CENTRES)
+        else:
+            solution = process.solve(covariance, x, y, weight, self._trend(x))
+        member = Process.solved(covariance, x, solution)
+        work = used * each + costs.SOLVE * costs.likelihood(rows, inputs, self.product) * (1 + inducing * len(x) / 8000)
+        choices = lesson.tuning.hyperparameter_nats * (1 + self.product + self.warp) * inputs * tuning_rows / len(x)
+        reason = "solved" if tuning_rows == count and used < allowed else ""
+        return Outcome(member, replace(self, start=covariance), len(x), float(work), reason, solution.smoother, choices)
 
+    def _first(self, lesson: Lesson) -> Covariance:
+        first = self.start or Covariance.first_guess(self.kernel, len(lesson.warps), self.product)
+        rates = np.where(first.rates == 0, 1e-3 * (self.warp & lesson.warps), first.rates)
+        jitter = REPEAT_JITTER if lesson.repeats else 0.0
+        return replace(first, rates=rates, nugget=max(first.nugget, 1e-12), jitter=jitter)
 
-def _make_waves(network: Network, frequency: float, rng: "np.random.Generator") -> None:
-    """Let each unit of the first layer read one input. That resolves steps and discrete levels in single inputs."""
-    inputs, first = network.inputs, network.matrices()[0]
-    each = len(first) // inputs
-    own = np.repeat(np.eye(inputs), each, axis=0)
-    first[:, :-1] = own * rng.normal(0, frequency, (len(own), 1))
-    first[:, -1] = rng.uniform(-np.pi, np.pi, len(own))
-    first[::each] = 0.5 * np.eye(inputs, inputs + 1)  # one slow wave each, which is nearly the input itself
-    network.matrices(network.mask)[0][:, :-1] = own
-
-
-def recipes(search: Search, champion: Fit | None, work: float) -> list[Recipe]:
-    """What to try with about this much work a fit, most promising first."""
-    features, ours = search.job.features.subsets[0], search.settings.trainer is None
-    if search.job.wide:
-        found = [Plane(features), Plane(features, screen=SCREENED), Small(features, screen=SCREENED)]
-        found += [Plane(features, screen=6), Small(features, screen=8)]
-        found += [Plane(features, screen=count, greedy=False) for count in (40, 160, 640) if 2 * count < len(features)]
-        found += [Large(features, screen=40, greedy=False, decay=0.3)] * ours
-        return found + [Large(features, decay=0.3)] * (ours and len(features) < len(search.job))
-    small = Small.like(champion) if champion else Small(features)
-    width = int(np.clip(width_for(len(small.features), search.outputs, 1, search.weights_supported / 3), 2, 10))
-    shallow = Small(small.features, small.target, widths=(width,), hidden=("squareplus",))
-    free = ours and search.settings.activation is None and search.job.regression and len(search.job) <= PROCESS_ROWS
-    process: list[Recipe] = (
-        [Process(search.job.features.on_columns_of(features, small.features), small.target)] if free else []
-    )
-    if not ours or len(search.job) < 40:
-        return [shallow, small, *process]
-    # On rough data, the probes' choice of input maps is mostly luck.
-    large = Large(search.job.features.on_columns_of(features, small.features), small.target)
-    found = [
-        large,
-        replace(large, waves=2.5, activation="relu", decay=0.2),
-        replace(large, trainer=Adam, decay=0.1),
-        replace(large, waves=2.5, decay=0.1),
-        replace(large, activation="relu", decay=0.15),
-        replace(large, decay=0.3),
-    ]
-    if 20 * search.step_cost(small.start(search, small.features)[0], SMALL_ROWS) < work:
-        found[1:1] = [small, shallow] if champion else [shallow, small]
-    return [*found[:2], *process, *found[2:]]
+    def _trend(self, x: Array) -> Array:
+        return process.trend_columns(x, self.trend)

@@ -1,6 +1,6 @@
-"""The plan for going on from a stored model: its heads, maps and normalizers stay, and its stacks are the start."""
+"""Going on from a stored model: its heads, maps and normalizers stay, and its members are the start."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,24 +8,66 @@ from ..core import CrossEntropy, Transform
 from ..core.arrays import Array
 from ..core.maps import AbsLog, Logit, Sign
 from ..core.normalizers import is_constant
-from ..model import Head, Model
-from ..model.parts import stacks_of
-from ..training import LevenbergMarquardt, Progress, Soap, Trainer
-from ..training.first_order import FirstOrder
-from ..training.ridge import Ridge
+from ..data.dataset import Dataset
+from ..data.geometry import nearest
+from ..model import Head, Member, Model, Polynomial, Process, Selection, Stack
+from ..model.teaching import draw_rows
+from ..training import LevenbergMarquardt, Progress, Soap
 from .fields import Basis, field_scale
-from .fitting import Fit
-from .growth import MOST_LINKS
-from .job import Job
-from .kriging import PROCESS
+from .fitting import Candidate
 from .mapping import Features, input_features
 from .plan import Plan
-from .surgery import activations
+from .recipes import Expansion, Kriging, Lesson, Linear, Outcome, Recipe
+from .refinement import MOST_LINKS
+from .stacks import ALL, Descent
+
+TAUGHT_ROWS = 1500
+TAUGHT_VALUES = 4_000_000
+UNCOVERED = 0.1  # of the stored model's region, from which the new rows cannot stand in for the old
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Recipe):
+    """A stored member as it is."""
+
+    member: Member
+    onward: Recipe
+
+    def train(self, lesson: Lesson) -> Outcome:
+        return Outcome(self.member, self.onward, len(lesson.samples), 0.0, "")
+
+
+def with_old_skill(data: Dataset, model: Model, rng: "np.random.Generator") -> Dataset:
+    """Add rows that the stored model labels itself, wherever it answers and the new rows do not reach.
+
+    The resumed model answers for both, and would otherwise forget one of them unnoticed.
+    """
+    count = max(min(TAUGHT_ROWS, TAUGHT_VALUES // (data.x.shape[1] + data.y.shape[1])), 200)
+    x = draw_rows(model, count)
+    box, unit = data.layout.box, data.layout.unit[:5000]
+    with np.errstate(all="ignore"):
+        drawn = np.nan_to_num(box.forward(x), nan=-1e3).clip(-1e3, 1e3)
+    margin = min(10 / len(data.x), 0.25)
+    uncovered = (np.abs(drawn - 0.5) > 0.5 + margin).any(axis=1)
+    uncovered |= ((x != data.x[0]) & is_constant(data.x) & (model.inputs.low < model.inputs.high)).any(axis=1)
+    if len(box):
+        own = np.arange(min(len(unit), 500))
+        spacing = nearest(unit[own], unit, apart=(data.layout.groups[own], data.layout.groups[: len(unit)]))[1]
+        uncovered |= nearest(drawn, unit)[1][:, 0] > 2 * max(np.quantile(spacing, 0.95), data.layout.query_distance)
+    if not len(x) or uncovered.mean() < UNCOVERED:
+        return data
+    y = model.raw(x[uncovered])
+    y = y if model.classes is None else np.eye(y.shape[1])[y.argmax(axis=1)]
+    finite = np.isfinite(y).all(axis=1)
+    note = (
+        f"The new rows cover only part of the stored model's ranges, so it labelled {finite.sum()} rows for the rest."
+    )
+    return data.extended(x[uncovered][finite], y[finite], note, rng)
 
 
 def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
     data, table = plan.data, plan.data.y
-    natural = input_features(data.x, data.inputs, data.given_inputs, plan.settings, probe=False).transform
+    natural = input_features(data.x, data.inputs, data.given_inputs, plan.settings, probe=False)
     if model.field is not None:
         outputs = model.field.outputs
         _check_domain(outputs, data.y, data.outputs.names)
@@ -38,18 +80,54 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
             continue
         _check_domain(head.inputs, data.x, data.inputs.names)
         # New data may need an input that the stored head does not read.
-        absent = natural.select(np.flatnonzero(~np.isin(natural.columns, head.inputs.columns)))
-        features = Features.only(head.inputs if frozen or plan.design else Transform.joined([head.inputs, absent]))
-        _add_head(plan, told.serves, head, features, y)
-        job = plan.parts[-1].job
-        trainer = _trainer(plan, job, head)
-        fold = None if job.split.leave_one_out and not isinstance(trainer, FirstOrder) else 0
-        error = model.report.error[slots[slots < len(data.outputs)] if data.classes is None else 0].max(initial=0.0)
-        starts = (Progress(stack.network, 0) for stack in stacks_of(head))
+        absent = natural.transform.select(np.flatnonzero(~np.isin(natural.transform.columns, head.inputs.columns)))
+        inputs = head.inputs if frozen or plan.design else Transform.joined([head.inputs, absent])
+        warps = np.isin(inputs.columns, natural.transform.columns[natural.warps])
+        _add_head(plan, told.serves, head, Features.of(inputs, warps), y)
+        part = plan.parts[-1]
+        old_errors = model.report.error[slots[slots < len(data.outputs)] if data.classes is None else 0]
+        old_error = float(old_errors.max(initial=0.0))
+        validator = replace(part.validator, floor=max(part.validator.floor, old_error if data.taught else 0.0))
         origin = tuple(
-            Fit(np.arange(len(head.inputs)), 0, trainer, start, fold, score=float(error)) for start in starts
+            _stored(plan, member, len(head.inputs), part.validator.problem.regression, old_error)
+            for member in head.members
         )
-        plan.parts[-1] = replace(plan.parts[-1], origin=origin, design=plan.design)
+        plan.parts[-1] = replace(
+            part, validator=validator, origin=origin, origin_weights=head.weights, design=plan.design
+        )
+
+
+def _stored(plan: Plan, member: Member, inputs: int, regression: bool, error: float) -> Candidate:
+    """A stored member may have been trained on the new rows, so its old error is the least that it has."""
+    features = np.arange(inputs)
+    if isinstance(member, Selection):
+        features, member = member.entries, member.member
+    return Candidate("stored", Kept(member, _onward(plan, member, regression)), features, 0, fold=0, least=error)
+
+
+def _onward(plan: Plan, member: Member, regression: bool) -> Recipe:
+    """A recipe that keeps the member's structure, and is gentle enough not to undo it."""
+    settings = plan.settings
+    if isinstance(member, Polynomial):
+        return Expansion(terms=member.terms, rows=ALL)
+    if isinstance(member, Process):
+        covariance = member.covariance
+        return Kriging(
+            covariance.kernel,
+            covariance.shares is not None,
+            trend=member.has_trend,
+            start=covariance,
+            rows=len(member.centres),
+        )
+    if not isinstance(member, Stack):
+        raise ValueError(f"a build cannot go on from a member of the kind {member.kind!r}; build afresh")
+    network = member.network
+    if len(network.layers) == 1 and network.mask.all() and plan.design is None and regression:
+        return Linear()
+    trainer = Soap(step_size=0.005, regularization=0.05, batch_size=128)
+    precise = LevenbergMarquardt(initial_penalty=1e-8 * settings.initial_beta_reg)
+    ours = precise if regression and network.weights.size <= MOST_LINKS else trainer
+    return Descent(settings.trainer or ours, Progress(network, 0))
 
 
 def _add_head(plan: Plan, serves: str, head: Head, features: Features, y: Array) -> None:
@@ -62,19 +140,6 @@ def _add_head(plan: Plan, serves: str, head: Head, features: Features, y: Array)
         target = replace(head.outputs, columns=np.arange(len(slots)))
         _check_domain(target, y, (serves,) * len(slots))
         plan.add(serves, slots, np.where([isinstance(m, AbsLog) for m in maps], np.abs(y), y), features, [target])
-
-
-def _trainer(plan: Plan, job: Job, head: Head) -> Trainer:
-    """One that suits the stored stacks, and is gentle enough not to undo them."""
-    network, settings = stacks_of(head)[0].network.unwarped()[0], plan.settings
-    solved = len(network.layers) == 1 or activations(network) == PROCESS
-    if solved and plan.design is None and plan.data.classes is None:
-        return Ridge()
-    if settings.trainer is not None:
-        return settings.trainer
-    if job.regression and network.weights.size <= MOST_LINKS:
-        return LevenbergMarquardt(initial_penalty=1e-8 * settings.initial_beta_reg)
-    return Soap(step_size=0.005, regularization=0.05, batch_size=128)
 
 
 def _check_domain(transform: Transform, table: Array, names: tuple[str, ...]) -> None:

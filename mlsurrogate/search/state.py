@@ -1,153 +1,118 @@
-"""One head's search in progress: its job, its budget and its best blend so far.
+"""One head's search in progress: what is fixed, the work spent, and the fits so far.
 
 A stage of the search is a generator that yields a list of independent tasks and is sent their results. So the stages
 read from top to bottom, while the caller decides where tasks run and what happens between rounds.
 """
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from ..core import Network
-from ..core.arrays import Array
-from ..data.settings import EFFORTS, Settings
-from ..training import LevenbergMarquardt, Progress, Trainer
-from ..training.first_order import FirstOrder
-from .blends import Blend, best_mixture
-from .fitting import Fit, Task
-from .job import Job
-from .surgery import FIRST_SIZE, ends_in_cliff, set_cliff
-from .work import step_cost
+from ..data import Settings
+from .ensemble import Ensemble, combine, rank
+from .fitting import Candidate, Fit, Task
+from .problem import Problem
+from .recipes import Recipe
+from .stacks import Starts
+from .tuning import Tuning
+from .validation import Estimate, Validator
 
 T = TypeVar("T")
 Stage = Generator[list[Task], list[Fit], T]
 
-GOOD_ENOUGH = 7e-7  # an error below which time is better spent elsewhere
-ROUGH = 0.015  # a stalled error above this suggests noise, or a function that a small network cannot follow
-ALL_ROWS = 10**9
-POOL = 8
-MOST_MEMBERS = 4
+POOL = 24
 
 
 @dataclass(eq=False)
 class Search:
-    job: Job
+    validator: Validator
     settings: Settings
     rng: "np.random.Generator"
     budget: float
+    usual: float  # the budget by which stages are sized: more effort buys more rounds and starts, not longer ones
     cap: float = np.inf  # on links
     target: float | None = None  # the error that the user asked of this head
-    deadline: float = np.inf
-    minor: bool = False  # a field's lesser component, which earns only growth
-    origin: Sequence[Fit] = ()  # the stacks of a model to resume
-    best: Blend | None = None
-    plane: Blend | None = None  # the best linear fit, which nothing worse may replace
-    averages: bool = True  # whether the model may be a mean of several stacks
-    pool: list[Blend] = field(default_factory=list)  # the best single fits, from which means are made
+    deadline: float = np.inf  # on the clock `time.monotonic`
+    pool: tuple[Fit, ...] = ()  # the best state of each line of training
+    best: Ensemble | None = None
+    overtime: float = 0.0  # granted to a rough fit that is still learning
     spent: float = 0.0
     seconds: float = 0.0
     reason: str = ""
-    noisy: bool = False  # whether noise, and not the network, limits the error
     learned: bool = False  # whether the final learning is done
 
     @property
-    def trainer(self) -> Trainer:
-        return self.settings.trainer or LevenbergMarquardt(initial_penalty=self.settings.initial_beta_reg)
+    def problem(self) -> Problem:
+        return self.validator.problem
 
     @property
-    def result(self) -> Blend:
+    def tuning(self) -> Tuning:
+        return self.problem.tuning
+
+    @property
+    def result(self) -> Ensemble:
         if self.best is None:
             raise RuntimeError("this search has no model yet")
         return self.best
 
     @property
-    def training_rows(self) -> int:
-        held = self.job.split.audit if self.job.split.leave_one_out else self.job.split.folds[0]
-        return int(((self.job.weight > 0) & ~held).sum())
-
-    @property
-    def outputs(self) -> int:
-        return self.job.y.shape[1]
-
-    @property
-    def weights_supported(self) -> float:
-        """The most weights that the rows can determine, with the penalty's help."""
-        return min(max(0.7 * self.training_rows * self.outputs, 70), 2 * self.cap)
-
-    def activation(self, ours: str) -> str:
-        return self.settings.activation if isinstance(self.settings.activation, str) else ours
-
-    def decay(self, ours: float) -> float:
-        """A weight decay, in proportion to `initial_beta_reg`."""
-        return ours * min(self.settings.initial_beta_reg / Settings.initial_beta_reg, 100)
-
-    @property
-    def stretch(self) -> float:
-        """How many standard budgets this one is, from 1 up."""
-        return max(EFFORTS[self.settings.effort], 1.0)
-
-    @property
-    def usual(self) -> float:
-        """The budget by which stages are sized. More effort buys more rounds and starts, not longer ones."""
-        return self.budget / self.stretch
+    def error(self) -> float:
+        return float(self.validator.reported(self.result.estimate).max())
 
     @property
     def left(self) -> float:
-        return self.budget - self.spent
+        """The work that remains before the final learning."""
+        return self.budget + self.overtime - self.tuning.final * self.usual - self.spent
 
-    def meets_goal(self, blend: Blend | None = None) -> bool:
-        blend = blend or self.best
-        if blend is None or (self.target is None and not self.job.regression):
-            return False
-        return blend.error(self.job) <= (self.target or GOOD_ENOUGH)
+    @property
+    def opening(self) -> float:
+        """The budget by which the first races are sized. They use few rows, however many there are."""
+        return min(self.usual, self.tuning.opening * self.usual**0.3)
 
-    def seed(self) -> int:
-        return int(self.rng.integers(2**62))
+    @cached_property
+    def rows(self) -> int:
+        """That a stack is trained on."""
+        return len(self.validator.training_rows(None if self.validator.by_formula else 0))
 
-    def start(self, network: Network, features: Array, target: int, trainer: Trainer | None = None) -> Fit:
-        """An untrained fit, validated in the cheapest way that suits its trainer."""
-        trainer = trainer or self.trainer
-        by_formula = self.job.split.leave_one_out and not isinstance(trainer, FirstOrder)
-        return Fit(features, target, trainer, Progress(network, 0), None if by_formula else 0)
+    @cached_property
+    def starts(self) -> Starts:
+        return Starts(self.settings, self.rows, self.problem.outputs, self.problem.regression, self.rng)
 
-    def fresh(
-        self, features: Array, target: int, widths: Sequence[int], hidden: Sequence[str], bends: bool = True
-    ) -> Fit:
-        """A new random stack for the search's own trainer, with these activations unless the user chose one."""
-        initializer, names = self.settings.initializer, [*map(self.activation, hidden), "linear"]
-        network = Network.random(len(features), [*widths, self.outputs], names, self.seed(), initializer)
-        if initializer == "scaled" and not isinstance(self.trainer, FirstOrder):
-            for matrix, name in zip(network.matrices(), names):
-                matrix *= 1.0 if name == "sin" or ends_in_cliff(network) else FIRST_SIZE
-        if ends_in_cliff(network):
-            set_cliff(network, self.job.targets[target].normalizer)
-        if self.settings.trainer is None and self.job.regression and bends:
-            network = network.warped(live=self.job.features.pliant[features])
-        return self.start(network, features, target)
-
-    def step_cost(self, fit: Fit, rows: int = ALL_ROWS) -> float:
-        return step_cost(fit.trainer, fit.network, min(rows, self.training_rows), self.job.gpu_id is not None)
-
-    def task(self, fit: Fit, work: float, rows: int = ALL_ROWS, most: int = ALL_ROWS, final: bool = False) -> Task:
-        """Train `fit` for about this much work and at most `most` steps, or as long as the user's trainer says."""
-        trainer, own, cost = fit.trainer, self.settings.trainer, self.step_cost(fit, rows)
-        steps = int(np.clip(work / cost * (1 if isinstance(trainer, FirstOrder) else 2), 4, max(most, 4)))
-        if type(trainer) is type(own) and not final:
-            if isinstance(own, FirstOrder) and (own.iterations or own.epochs):
-                steps, work = own.plan(min(rows, self.training_rows))[1], np.inf
-            elif isinstance(own, LevenbergMarquardt) and own.iterations:
-                steps, work = own.iterations, np.inf
-        if isinstance(trainer, FirstOrder):
-            trainer = replace(trainer, iterations=steps, epochs=None, patience=None if final else trainer.patience)
-            work = steps * cost
-        elif isinstance(trainer, LevenbergMarquardt):
-            trainer = replace(trainer, iterations=steps)
-        enough = 0.1 * GOOD_ENOUGH if self.job.regression else 0.0
-        return Task(
-            self.job, fit, trainer, rows, self.seed(), min(work, 2 * steps * cost), self.deadline, final, enough
+    @property
+    def links_supported(self) -> float:
+        """The most links that the rows can determine, with the penalty's help."""
+        return min(
+            max(self.tuning.links_per_row * self.rows * self.problem.outputs, self.tuning.least_links), 2 * self.cap
         )
+
+    def meets_goal(self, estimate: Estimate | None = None) -> bool:
+        """Whether this estimate does, or else the best model's."""
+        if estimate is None:
+            return self.best is not None and self.meets_goal(self.best.estimate)
+        if self.target is not None:
+            return bool(self.validator.reported(estimate).max() <= self.target)
+        return self.problem.regression and max(estimate.error, estimate.score) <= self.tuning.good_enough
+
+    def ranked(self, fits: Sequence[Fit]) -> list[Fit]:
+        return sorted(fits, key=lambda fit: rank(fit, self.tuning))
+
+    def candidate(self, name: str, recipe: Recipe, features: np.ndarray, target: int) -> Candidate:
+        """Validated in the cheapest way that suits the recipe."""
+        by_formula = self.validator.by_formula and recipe.formula_for(self.problem.outputs)
+        return Candidate(name, recipe, features, target, None if by_formula else 0)
+
+    def cost(self, candidate: Candidate) -> float:
+        inputs = candidate.screen or len(candidate.features)
+        return candidate.recipe.cost(self.rows, inputs, self.problem.outputs, self.problem.gpu_id is not None)
+
+    def task(self, candidate: Candidate, work: float, final: bool = False) -> Task:
+        enough = 0.1 * self.tuning.good_enough if self.problem.regression else 0.0
+        seed = int(self.rng.integers(2**62))
+        all_inputs = not self.settings.disconnect_inputs_if_possible
+        return Task(self.validator, candidate, work, seed, self.cap, enough, all_inputs, final=final)
 
     def run(self, tasks: list[Task]) -> Stage[list[Fit]]:
         """Hand out one round of tasks, and count the work that they did."""
@@ -156,39 +121,28 @@ class Search:
         self.seconds += sum(fit.seconds for fit in fits)
         return fits
 
-    def train(self, fits: Sequence[Fit], work: float, rows: int = ALL_ROWS, most: int = ALL_ROWS) -> Stage[list[Fit]]:
-        """Give each fit this much work, and keep any fit, or mean of fits, that beats the best."""
-        trained = yield from self.run([self.task(fit, work, rows, most) for fit in fits])
-        blends = [self.alone(fit) for fit in trained]
-        for blend in blends:
-            self.offer(blend)
-        if self.averages and self.target is None:
-            kept = [blend for blend in self.pool if blend.fits[0] not in fits] + blends  # one state of each network
-            self.pool = sorted((blend for blend in kept if not blend.planes), key=lambda blend: blend.score)[:POOL]
-            gain = 0.03 if self.minor or self.stretch > 1 else 0.08
-            if len(self.pool) > 1 and not self.meets_goal():
-                self.offer(best_mixture(self.job, self.pool, round(MOST_MEMBERS * self.stretch**0.4), self.cap, gain))
-        return trained
-
-    def start_over(self, best: Blend) -> None:
-        """Take this as the best, and forget the fits before it."""
-        self.best, self.pool = best, [] if best.planes or best.score == np.inf else [best]
-
-    def merit(self, fit: Fit) -> float:
-        """The measure by which to choose maps and shapes. On noisy rows their scores alone are nearly the same."""
-        if fit.score < ROUGH or fit.unseen is None or not self.job.regression:
-            return fit.score
-        return float(np.hypot(fit.score, fit.wander)) * self.job.unevenness(fit.unseen, fit.target)
-
-    def alone(self, fit: Fit) -> Blend:
-        return Blend.of_folds(self.job, [fit])
-
-    def offer(self, blend: Blend) -> None:
-        if blend.links > self.cap:
+    def offer(self, fits: Sequence[Fit], instead_of: Sequence[Fit] = ()) -> None:
+        """Put fits in the pool, and make the best model of it anew."""
+        kept = [fit for fit in self.pool if fit not in instead_of and fit not in fits]
+        allowed = self.ranked([fit for fit in (*kept, *fits) if fit.links <= self.cap])
+        if not allowed:
             return
-        if blend.planes and (self.plane is None or blend.score < self.plane.score):
-            self.plane = blend
-        # A plane's leave-one-out is exact and a network's is not, so a network must win by a margin.
-        margin = 0.95 if self.best is not None and self.best.planes and not blend.planes else 1.0
-        if self.best is None or blend.score < margin * self.best.score:
-            self.best = blend
+        self.pool = tuple(allowed[:POOL])
+        enough = [fit for fit in allowed if self.meets_goal(fit.estimate)]
+        if enough:
+            smallest = min(enough, key=lambda fit: fit.links)
+            self.pool = tuple(dict.fromkeys([*self.pool, smallest]))
+            best = Ensemble.of(self.validator, [smallest])
+        else:
+            best = combine(self.validator, self.pool, self.cap)
+        if self.best is None or best.fits != self.best.fits:
+            self.best = best
+
+    def advance(self, fits: Sequence[Fit], work: float) -> Stage[list[Fit]]:
+        """Train single fits on. Each stays in the pool at its best."""
+        trained = yield from self.run([self.task(fit.candidate, work) for fit in fits])
+        better = [(old, new) for old, new in zip(fits, trained) if new.score <= old.score]
+        self.offer([new for _, new in better], [old for old, _ in better])
+        return [
+            new if new.score <= 2 * old.score else replace(old, reason="diverged") for old, new in zip(fits, trained)
+        ]

@@ -1,12 +1,12 @@
 """Running tasks on the user's executor, for builds and sweeps. concurrent.futures is imported only if there is one."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakSet
-
-import numpy as np
 
 from .fitting import Task
 
@@ -14,8 +14,6 @@ State = TypeVar("State")
 Submit = Callable[[Callable[[], Any]], Any]  # from a task to its future
 # A lane yields where it stands and its next tasks, and is sent their results. It depends on no other lane.
 Lane = Generator[tuple[State, list[Task]], Any, None]
-
-HEAP_BLOCKS, BLOCK_BYTES = 400, 120_000  # each just small enough for glibc to take it from the heap
 
 
 @contextmanager
@@ -26,7 +24,7 @@ def handing_out(executor: Any, way_on: str) -> Iterator[Submit]:
     futures: WeakSet[Any] = WeakSet()
 
     def submit(task: Callable[[], Any]) -> Any:
-        futures.add(future := executor.submit(_on_worker, task))
+        futures.add(future := executor.submit(task))
         return future
 
     try:
@@ -38,23 +36,21 @@ def handing_out(executor: Any, way_on: str) -> Iterator[Submit]:
             future.cancel()
 
 
-def _on_worker(task: Callable[[], Any]) -> Any:
-    """Dask sets MALLOC_TRIM_THRESHOLD_ in its workers, so each matrix that is freed goes back to the system, and the
-    page faults of the next make training a third slower. Free memory below a block that is in use stays at hand.
-    """
-    top_of_heap = [np.empty(BLOCK_BYTES, np.uint8) for _ in range(HEAP_BLOCKS)][-1]  # noqa: F841
-    return task()
+def _timed(task: Task, deadline: float) -> Task | None:
+    """The task with the seconds that are left, or None if there are none."""
+    seconds = deadline - time.monotonic()
+    return task if task.owed else replace(task, seconds=seconds) if seconds > 0 else None
 
 
-def in_turn(lane: Lane[State]) -> Iterator[State]:
+def in_turn(lane: Lane[State], deadline: float) -> Iterator[State]:
     """A lane's states. Its tasks run in this process, when the next state is asked for."""
     results = None
     while step := _next_step(lane, results):
         yield step[0]
-        results = [task() for task in step[1]]
+        results = [(timed := _timed(task, deadline)) and timed() for task in step[1]]
 
 
-def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator[State]]:
+def running_ahead(lanes: Sequence[Lane[State]], submit: Submit, deadline: float) -> list[Iterator[State]]:
     """Each lane's states. While one is waited for, all lanes go on, so that no worker waits for the slowest task."""
     from concurrent.futures import FIRST_COMPLETED, wait
 
@@ -67,7 +63,9 @@ def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator
             state, tasks = step
             reached[lane].append(state)
             # The longest first, so that none is left to run alone.
-            futures = {task: submit(task) for task in sorted(tasks, key=lambda task: -task.work)}
+            futures = {
+                task: submit(_timed(task, deadline) or _late) for task in sorted(tasks, key=lambda task: -task.work)
+            }
             running[lane] = [futures[task] for task in tasks]
 
     def states(lane: Lane[State]) -> Iterator[State]:
@@ -83,6 +81,10 @@ def running_ahead(lanes: Sequence[Lane[State]], submit: Submit) -> list[Iterator
     for lane in lanes:
         advance(lane, None)
     return [states(lane) for lane in lanes]
+
+
+def _late() -> None:
+    """Stands in for a task whose time is up."""
 
 
 def _next_step(lane: Lane[State], results: list[Any] | None) -> tuple[State, list[Task]] | None:

@@ -1,5 +1,6 @@
 """Going on from a recorded model: what the new build takes over from it, and what it may not change."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +54,26 @@ def starting_point(
                     "out_of_sample and phys_bounds_mode, or build afresh"
                 )
     inherited = [name for name in (*kept, "inputs", "outputs") if getattr(settings, name) is None]
-    return model, replace(settings, **{name: getattr(stored, name) for name in inherited})
+    if settings.out_of_sample == Settings.out_of_sample:
+        inherited.append("out_of_sample")
+    completed = {name: getattr(stored, name) for name in inherited}
+    for side in ("inputs", "outputs"):
+        if side not in completed:
+            completed[side] = _with_stored_policies(getattr(settings, side), stored.columns(side))
+    return model, replace(settings, **completed)
+
+
+def _with_stored_policies(entries: Sequence[Column | str], stored: list[Column]) -> list[Column | str]:
+    """The user's columns, with the stored policy and range of each for which they name none."""
+    before = {column.name: column for column in stored if column != Column(column.name)}
+    completed: list[Column | str] = []
+    for entry in entries:
+        column = Column(entry) if isinstance(entry, str) else entry
+        if (old := before.get(column.name)) is not None:
+            bounds = old.phys_bounds_mode if column.phys_bounds_mode == "empirical" else column.phys_bounds_mode
+            entry = replace(old, out_of_sample=column.out_of_sample or old.out_of_sample, phys_bounds_mode=bounds)
+        completed.append(entry)
+    return completed
 
 
 def _listed(value: Any) -> Any:
@@ -63,4 +83,5 @@ def _listed(value: Any) -> Any:
 
 def _modelled(column: Column) -> Column:
     """The column without what concerns only its range."""
-    return replace(column, out_of_sample=None, phys_bounds_mode="empirical")
+    mode = None if column.normalization_mode == "gaussian" else column.normalization_mode  # which is the default
+    return replace(column, out_of_sample=None, phys_bounds_mode="empirical", normalization_mode=mode)

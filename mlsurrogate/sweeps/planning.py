@@ -15,7 +15,7 @@ from ..data.dataset import Dataset, Validation
 from ..data.frames import columns_like, row_weights
 from ..estimators import Estimator, Regressor
 from ..protocol import OPTION_NAMES, check_keywords
-from ..search.plan import Plan
+from ..search.splits import split_rows
 from ..storage.folder import PathLike, check_writable
 from .outcomes import Outcome, Sweep
 from .runs import Run, results_of
@@ -132,12 +132,12 @@ def _kept_weights(keep: Any, sample_weight: Any, count: int) -> Any:
 def _validation_rows(data: Dataset, common: Settings, count: int) -> Array:
     """Mark among the user's `count` rows those that a build would hold out."""
     settings = replace(common, valid_percentage=common.valid_percentage or VALID_PERCENTAGE)
-    return np.isin(np.arange(count), data.origin[Plan(data, settings, None).split.folds[0]])
+    return np.isin(np.arange(count), data.origin[split_rows(data, settings).folds[0]])
 
 
 def _data_hash(data: Dataset, held: Array) -> str:
     digest = hashlib.sha256(repr((data.inputs.names, data.outputs.names, data.x.shape, data.flat)).encode())
-    for array in (data.x, data.y, data.weight, data.groups, data.origin, held):
+    for array in (data.x, data.y, data.weight, data.layout.groups, data.origin, held):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 

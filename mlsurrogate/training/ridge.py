@@ -1,58 +1,18 @@
 """Linear fits: the model that every head starts from, and the screening of very many inputs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 
-from ..core import Dense, Logistic, Network
-from ..core.arrays import Array, to_host
-from .base import Progress, Samples, Trainer
+from ..core import Dense, Logistic, Network, SquaredError
+from ..core.arrays import Array
+from .base import Samples
+from .posterior import SAMPLES
+from .smoother import Smoother
 
-POSTERIOR_INPUTS = 500  # a wider fit reports no penalty, so that nobody forms its Gauss-Newton matrix
+POSTERIOR_INPUTS = 500  # a wider fit gets no posterior samples
 
 
 def linear_network(inputs: int, outputs: int) -> Network:
     return Network.from_matrices([Dense(inputs, outputs)], [np.zeros((outputs, inputs + 1))])
-
-
-@dataclass(frozen=True)
-class Ridge(Trainer):
-    """Exact ridge regression, with the penalty that does best by leave-one-out. For classes it fits the indicators.
-
-    It sets only the last layer, and takes any layers before it as they are.
-    """
-
-    def steps(
-        self, network: Network, samples: Samples, rng: "np.random.Generator", validation: Samples | None = None
-    ) -> Iterator[Progress]:
-        x, y, fixed = to_host(samples.x), to_host(samples.y), network.weights[: -network.layers[-1].size]
-        if fixed.size:
-            x = Network(network.layers[:-1], fixed, network.mask[: fixed.size])(x)
-        weight = np.ones(len(x)) if samples.weight is None else to_host(samples.weight).mean(axis=1)
-        x_mean, y_mean, root = weight @ x / weight.sum(), weight @ y / weight.sum(), np.sqrt(weight)[:, None]
-        x -= x_mean
-        x *= root
-        y = (y - y_mean) * root
-        squares, axes = np.linalg.eigh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
-        largest = squares.max(initial=1e-300)
-        squares, axes = squares[squares > 1e-14 * largest], axes[:, squares > 1e-14 * largest]
-        u = axes if len(x) < x.shape[1] else x @ axes / np.sqrt(squares)
-        along, u_squared = u.T @ y, u**2
-
-        def left_out_error(penalty: float) -> float:
-            kept = squares / (squares + penalty)
-            rest = np.maximum(1 - weight / weight.sum() - u_squared @ kept, 1e-9)
-            return float((((y - u @ (kept[:, None] * along)) / rest[:, None]) ** 2).sum())
-
-        # With as many directions as rows, a tiny penalty leaves residuals and leverages that are only rounding.
-        smallest = 1e-6 if len(squares) >= len(x) - 2 else 1e-15
-        penalty = min(largest * np.geomspace(1e3, smallest, 28), key=left_out_error)
-        slopes = (x.T @ (u @ (along / (squares + penalty)[:, None]))).T
-        offset = 0.5 if isinstance(samples.loss, Logistic) else 0.0  # log-odds change sign at a half
-        found = network.with_weights(np.append(fixed, np.column_stack([slopes, y_mean - offset - slopes @ x_mean])))
-        penalties = np.tile(np.append(np.full(x.shape[1], penalty), 1e-12), y.shape[1])
-        yield Progress(found, 1, "solved", penalties if x.shape[1] <= POSTERIOR_INPUTS and not fixed.size else None)
 
 
 def screen(x: Array, y: Array, count: int, greedy: bool) -> Array:
@@ -68,3 +28,42 @@ def screen(x: Array, y: Array, count: int, greedy: bool) -> Array:
         gain[picked] = -1
         picked.append(int(gain.argmax()))
     return np.sort(np.array(picked, dtype=int))
+
+
+def ridge(samples: Samples, rng: "np.random.Generator") -> tuple[Network, Array | None, Smoother]:
+    """Ridge regression, with the penalty that does best by leave-one-out. For classes it fits the indicators.
+
+    Returns the linear network, posterior samples of its weights if it has one output, and its smoother.
+    """
+    weight = np.ones(len(samples)) if samples.weight is None else samples.weight.mean(axis=1)
+    x_mean, y_mean = weight @ samples.x / weight.sum(), weight @ samples.y / weight.sum()
+    root_weight = np.sqrt(weight)[:, None]
+    x, y = samples.x - x_mean, (samples.y - y_mean) * root_weight
+    x *= root_weight
+    squares, axes = np.linalg.eigh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
+    largest = squares.max(initial=1e-300)
+    squares, axes = squares[squares > 1e-14 * largest], axes[:, squares > 1e-14 * largest]
+    u = axes if len(x) < x.shape[1] else x @ axes / np.sqrt(squares)
+    along, u_squared = u.T @ y, u**2
+
+    def left_out_error(penalty: float) -> float:
+        kept = squares / (squares + penalty)
+        rest = np.maximum(1 - weight / weight.sum() - u_squared @ kept, 1e-9)
+        return float((((y - u @ (kept[:, None] * along)) / rest[:, None]) ** 2).sum())
+
+    # With as many directions as rows, a tiny penalty leaves residuals and leverages that are only rounding.
+    smallest = 1e-6 if len(squares) >= len(x) - 2 else 1e-12
+    penalty = min(largest * np.geomspace(1e3, smallest, 24), key=left_out_error)
+    kept = squares / (squares + penalty)
+    slopes = (x.T @ (u @ (along / (squares + penalty)[:, None]))).T
+    offset = 0.5 if isinstance(samples.loss, Logistic) else 0.0  # log-odds change sign at a half
+    matrix = np.column_stack([slopes, y_mean - offset - slopes @ x_mean])
+    network = Network.from_matrices([Dense(x.shape[1], y.shape[1])], [matrix])
+    residual = u @ (kept[:, None] * along) - y
+    noise = (residual**2).sum(axis=0) / max(len(x) - 1 - kept.sum(), 0.02 * len(x))
+    smoother = Smoother(residual, noise, hat=np.hstack([root_weight / np.sqrt(weight.sum()), u * np.sqrt(kept)]))
+    if y.shape[1] > 1 or not isinstance(samples.loss, SquaredError) or x.shape[1] > min(POSTERIOR_INPUTS, len(x)):
+        return network, None, smoother
+    moves = rng.standard_normal((SAMPLES, len(squares))) / np.sqrt(squares + penalty) @ axes.T
+    biases = rng.standard_normal(SAMPLES) / np.sqrt(weight.sum()) - moves @ x_mean
+    return network, np.column_stack([moves, biases]) * np.sqrt(noise), smoother

@@ -2,8 +2,13 @@
 
 from .base import Member, Stored
 from .combinations import Mixture, Sum
+from .polynomial import Polynomial
+from .process import Process
+from .selection import Selection
 from .stack import Stack
 
-MEMBERS: dict[str, type[Member]] = {member.kind: member for member in (Stack, Sum, Mixture)}
+MEMBERS: dict[str, type[Member]] = {
+    member.kind: member for member in (Stack, Process, Polynomial, Selection, Sum, Mixture)
+}
 
-__all__ = ["MEMBERS", "Member", "Mixture", "Stack", "Stored", "Sum"]
+__all__ = ["MEMBERS", "Member", "Mixture", "Polynomial", "Process", "Selection", "Stack", "Stored", "Sum"]

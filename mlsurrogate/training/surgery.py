@@ -4,25 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core import ACTIVATIONS, Dense, Network, Normalizer
+from ..core import ACTIVATIONS, Dense, Network
 from ..core.arrays import Array
 from ..core.layers import INITIALIZERS
 
 FIRST_SIZE = 0.5  # of the usual initial weights: a start close to linear ends smoother
-
-# An output that crosses zero amid large values has a cliff there on the asinh scale. But it is a difference of two
-# smooth exponentials, so a stack for it can end with those, and with the map itself. Activations and their widths:
-CLIFF = {"exp": 2, "asinh": 1}
-
-
-def ends_in_cliff(network: Network) -> bool:
-    return activations(network)[-3:-1] == list(CLIFF)
-
-
-def set_cliff(network: Network, target: Normalizer) -> None:
-    """Set the layers after the exponentials so that the stack gives the normalized asinh of their difference."""
-    difference, last = network.matrices()[-2:]
-    difference[...], last[...] = [1, -1, 0], np.append(1, -target.shift) / target.scale
 
 
 def width_for(inputs: int, outputs: int, depth: int, links: float) -> int:
@@ -32,7 +18,7 @@ def width_for(inputs: int, outputs: int, depth: int, links: float) -> int:
 
 
 def hidden_widths(network: Network) -> list[int]:
-    return [layer.units for layer in network.unwarped()[0].layers[:-1]]
+    return [layer.units for layer in network.layers[:-1]]
 
 
 def activations(network: Network) -> list[str]:
@@ -68,14 +54,11 @@ def rewired(network: Network, old: Array, new: Array, flat: Array | None = None)
 
 def with_inputs(network: Network, old: Array, new: Array) -> Network:
     """The network reading inputs `new` instead of `old`. An input that goes is held at zero."""
-    network, rates = network.unwarped()
     first = Dense(len(new), network.layers[0].units, activations(network)[0])
-    plain = Network((first, *network.layers[1:]), rewired(network, old, new), rewired(network, old, new, network.mask))
-    return plain.warped(rates @ (old[:, None] == new))
+    return Network((first, *network.layers[1:]), rewired(network, old, new), rewired(network, old, new, network.mask))
 
 
 def live_inputs(network: Network) -> Array:
-    network = network.unwarped()[0]
     return np.count_nonzero(network.matrices(network.mask)[0][:, :-1], axis=0) > 0
 
 
@@ -107,7 +90,7 @@ def lifelines(network: Network) -> Array:
     return protected & network.mask
 
 
-def surgeon(network: Network, covariance: Array, count: int, protected: Array) -> Network:
+def pruned(network: Network, covariance: Array, count: int, protected: Array) -> Network:
     """Optimal Brain Surgeon (Hassibi and Stork, 1993): cut `count` links, moving the others to make up for each.
 
     `covariance` is the inverse Gauss-Newton matrix over the live links, and is overwritten.

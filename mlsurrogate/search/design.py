@@ -14,6 +14,8 @@ from ..core.text import listing
 from ..data import Settings
 from ..training import Trainer
 
+MOST_WEIGHTS = 20_000_000  # which a trainer and its records hold in a few GB
+
 
 @dataclass(frozen=True)
 class Design:
@@ -33,7 +35,13 @@ class Design:
         path_of_input, path_widths = _path_of_input(paths, names), _path_widths(entries, len(paths))
         layers = tuple(int(sum(entry)) if _is_list(entry) else entry for entry in entries)
         activation = "tanh" if settings.activation is None else settings.activation
-        if lay_out(len(names), layers, activation)[-1].units != outputs:
+        laid_out = lay_out(len(names), layers, activation)
+        if (size := sum(layer.size for layer in laid_out)) > MOST_WEIGHTS:
+            raise ValueError(
+                f"layers={list(layers)} would have {size:,} weights, above the limit of {MOST_WEIGHTS:,}; "
+                "use narrower layers"
+            )
+        if laid_out[-1].units != outputs:
             raise ValueError(
                 f"layers[{len(layers) - 1}] = {layers[-1]} is the width of the output, but the data has {outputs}; "
                 f"end the list with {outputs}"

@@ -1,11 +1,11 @@
-"""How a build's work and its cap on links are shared among the heads."""
+"""How a build's work and its cap on links are shared among the heads. All of it is fixed at the start."""
 
 import numpy as np
 
+from ..core.arrays import Array
 from ..data.settings import EFFORTS
-from .backstop import misses, taken_over
 from .plan import Part, Plan
-from .state import GOOD_ENOUGH, Search
+from .state import Search
 from .work import standard_budget
 
 FULL_HEADS = 8  # more heads than this get less work each
@@ -14,7 +14,7 @@ SIGN_LINKS = 2000  # for a head that only tells a sign
 FIELD_BUDGET = 3.5  # times one head's, for all of a field's components
 
 
-class Shares:
+class Budget:
     """One search for each of the plan's parts, and the choice of those that deserve the next round."""
 
     def __init__(self, plan: Plan, deadline: float) -> None:
@@ -30,17 +30,23 @@ class Shares:
             if not self._is_component(part):
                 budgets[-1] *= crowding
                 planned += budgets[-1]
-        field_budget = FIELD_BUDGET * standard_budget(rows) * effort * bool(self.components)
+        field_budget = FIELD_BUDGET * standard_budget(rows) * effort if self.components else 0.0
         # Under a time limit, plan less work instead of being cut off in the middle of it.
         self.hurry = min(1.0, 0.7 * (settings.time_limit or np.inf) / max(planned + field_budget, 1e-9))
-        self.field_budget, self.searches = field_budget * self.hurry, list[Search]()
+        self.field_budget = field_budget * self.hurry
+        self.searches = list[Search]()
         for i, (part, budget, cap) in enumerate(zip(plan.parts, budgets, caps)):
-            target = None if self._is_component(part) or part.ending is not None else settings.target_error
-            cap = cap if part.ending is None or part.design else min(cap, SIGN_LINKS)
-            rng, budget = np.random.default_rng([settings.seed, i]), budget * self.hurry
-            self.searches.append(
-                Search(part.job, settings, rng, budget, cap, target, deadline, part.minor, part.origin)
+            search = Search(
+                part.validator,
+                settings,
+                np.random.default_rng([settings.seed, i]),
+                budget=budget * self.hurry,
+                usual=budget * self.hurry / max(effort, 1),
+                cap=cap if part.ending is None or part.design else min(cap, SIGN_LINKS),
+                target=None if self._is_component(part) or part.ending is not None else settings.target_error,
+                deadline=deadline,
             )
+            self.searches.append(search)
 
     def _is_component(self, part: Part) -> bool:
         return bool(part.slots[0] >= len(self.plan.data.outputs))
@@ -58,31 +64,30 @@ class Shares:
         return [count + (cap - sum(least)) // len(parts) for count in least]
 
     def _fewest_links(self, part: Part) -> int:
-        features = part.job.features
+        features = part.validator.problem.features
         columns = features.transform.columns[features.subsets[0]]
         if part.design is not None:
             return part.design.network(columns, 0, "scaled").n_links
         return len(part.slots) * (2 if self.plan.settings.disconnect_inputs_if_possible else len(columns) + 1)
 
     def _variances(self) -> dict[int, float]:
-        """The error variance that each component head adds to the field, as a share of the field's own variance."""
-        parts = self.plan.parts
-        found = {i: misses(parts[i], self.searches[i]) for i in self.components}
-        backstop = {slot: miss for i in self.components if parts[i].backstop for slot, miss in found.pop(i).items()}
-        taken = taken_over({slot: miss for own in found.values() for slot, miss in own.items()}, backstop)
-        total = sum(float((self.searches[i].job.judge.normalizer.scale ** 2).sum()) for i in found)
-        return {i: sum(taken.get(slot, miss) ** 2 for slot, miss in own.items()) / total for i, own in found.items()}
+        """The error variance that each component's head adds to the field, as a share of the field's own variance."""
+        sizes: dict[int, Array] = {i: self.searches[i].problem.scale.normalizer.scale for i in self.components}
+        total = sum(float(size @ size) for size in sizes.values())
+        # A component's mean would miss it by no more than its size.
+        misses = {i: np.minimum(self.searches[i].result.estimate.errors, 1) * size for i, size in sizes.items()}
+        return {i: float(miss @ miss) / total for i, miss in misses.items()}
 
     def error(self) -> float:
         """The error of the worst output, with a field counted as one."""
-        errors = [s.result.error(s.job) for i, s in enumerate(self.searches) if i not in self.components]
+        errors = [search.error for i, search in enumerate(self.searches) if i not in self.components]
         return max([*errors, sum(self._variances().values()) ** 0.5])
 
     def deserving(self, waiting: list[int]) -> list[int]:
-        """These heads, except the components that add too little to the field's error to earn more work."""
+        """These components, except those that add too little to the field's error to earn more work."""
         variances = self._variances()
         total, spent = sum(variances.values()), sum(self.searches[i].spent for i in self.components)
-        goal = 0.5 * (self.plan.settings.target_error or GOOD_ENOUGH)
-        least = max(0.1 * max((variances[i] for i in waiting if i in variances), default=0), 0.005 * total)
+        goal = 0.5 * (self.plan.settings.target_error or self.plan.tuning.good_enough)
+        least = max(0.1 * max((variances[i] for i in waiting), default=0), 0.005 * total)
         busy = total > goal**2 and spent < self.field_budget
-        return [i for i in waiting if i not in variances or (busy and variances[i] >= least)]
+        return [i for i in waiting if busy and variances[i] >= least]

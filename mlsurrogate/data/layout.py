@@ -1,0 +1,246 @@
+"""How the runs were laid out, read from their geometry: repeats, runs of many rows, and the axes of a grid.
+
+A row that is left out must lie as far from the others as a user's query will. So whatever lies much closer together
+than that is left out together. Distances are taken in the unit box: each input from 0 to 1, in logs if it was
+sampled so.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..core import Normalizer, Ranges, Transform
+from ..core.arrays import Array
+from ..core.maps import Direct, Log, NegLog
+from ..core.normalizers import is_constant
+from ..core.text import listing
+from .geometry import connected, merged, nearest, numbered
+
+WIDEST = 200  # inputs that are looked at
+SAMPLE = 2000  # rows that are compared pair by pair
+QUERIES = 200
+SAME = 1e-6  # values closer than this are one, whatever else the rows look like
+NEAR = 0.1  # of the distance from a query to the runs: rows this close are near repeats
+ALONG = 0.5  # likewise, for the steps of a trajectory
+APART = 4  # how much further groups must lie from each other than their own rows do
+MOST_AXES = 8  # the coarsest
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Inputs that were run at a few levels. There are several where they change together."""
+
+    columns: tuple[int, ...]
+    levels: Array  # each row's level, numbered in the order of the first column
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    box: Transform  # from physical rows to the unit box, without the inputs that are constant
+    unit: Array  # (n, d): the rows in that box
+    levels: Array  # (n, d): values that are the same but for rounding or jitter share a number, which rises with them
+    groups: Array  # rows with the same number never straddle a split
+    axes: tuple[Axis, ...]
+    description: str  # empty for scattered runs
+    repeats: bool = False  # whether a good share of the rows repeat others, or nearly
+
+    @classmethod
+    def of(cls, x: Array, ranges: Ranges, given: Array | None, order: Array, classes: bool) -> "Layout":
+        """Read shuffled rows x. `given` holds the user's own groups, and `order` each row's original place."""
+        box = _unit_box(x, ranges)
+        unit = box.forward(x)
+        levels = np.array([_levels(column) for column in unit.T], dtype=int).reshape(-1, len(x)).T
+        bare = cls(box, unit, levels, np.arange(len(x)) if given is None else given, (), "")
+        if not len(box):
+            return bare
+        names = [ranges.names[j] for j in box.columns]
+        edges = _Edges(unit, order)
+        repeats = edges.groups(SAME)
+        found = _shared_levels(bare, repeats)
+        # The rows of a class cluster by nature, and the close levels of a grid are left out by its axes.
+        near = None if classes or _is_grid(bare, found) else edges.distinct_groups(NEAR * bare.query_distance)
+        if near is not None:
+            repeats, found = near, _shared_levels(bare, near)
+        runs, told = given, "your groups"
+        if given is None:
+            runs, told = _runs(found, names)
+        if runs is None and not found and not classes and bare.curves:
+            runs, told = edges.distinct_groups(ALONG * bare.query_distance), "trajectories"
+        axes = () if classes else _axes(bare, found, runs)
+        groups = _joined(repeats, runs)
+        description = _description(repeats, runs, told, axes, names)
+        return replace(bare, groups=groups, axes=axes, description=description, repeats=_many(repeats))
+
+    def take(self, rows: Array) -> "Layout":
+        axes = tuple(replace(axis, levels=axis.levels[rows]) for axis in self.axes)
+        return replace(self, unit=self.unit[rows], levels=self.levels[rows], groups=self.groups[rows], axes=axes)
+
+    def levels_to_leave_out(self, axis: Axis) -> Array:
+        """The levels of an axis, with -1 for those whose absence would test something other than a gap.
+
+        These are the two ends, and any level that holds all the rows of a level of another axis.
+        """
+        kept = [axis.levels.min(), axis.levels.max()] if len(axis.columns) == 1 else []
+        for other in self.axes:
+            pairs = np.unique(np.column_stack([other.levels, axis.levels]), axis=0)
+            only = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+            kept += [] if other is axis else pairs[only, 1].tolist()
+        return np.where(np.isin(axis.levels, kept), -1, axis.levels)
+
+    @cached_property
+    def distinct(self) -> list[Array]:
+        """Each input's distinct values in the unit box, rising."""
+        firsts = (np.unique(levels, return_index=True)[1] for levels in self.levels.T)
+        return [column[first] for column, first in zip(self.unit.T, firsts)]
+
+    def draw(self, shares: Array, between: bool = True) -> Array:
+        """Points at these shares (m, d) of each input's distinct values, and `between` them unless there are two."""
+        columns = []
+        for share, values in zip(shares.T, self.distinct):
+            if between and len(values) > 2:
+                columns.append(np.interp(share, np.linspace(0, 1, len(values)), values))
+            else:
+                columns.append(values[(share * len(values)).astype(int).clip(0, len(values) - 1)])
+        return np.array(columns).reshape(-1, len(shares)).T
+
+    @cached_property
+    def query_distance(self) -> float:
+        """How far a typical query lies from the nearest run."""
+        queries = self.draw(np.random.default_rng(0).random((QUERIES, len(self.box))))
+        return float(np.median(nearest(queries, self.unit[:100_000])[1]))
+
+    @cached_property
+    def curves(self) -> bool:
+        """Whether most rows lie in line with their two nearest neighbours, as on a path or in a sweep of one input."""
+        rows = np.unique(self.unit[:20_000].round(6), axis=0)
+        if len(self.box) < 2 or len(rows) < 8:
+            return False
+        some = np.arange(0, len(rows), len(rows) // QUERIES + 1)
+        positions, distances = nearest(rows[some], rows, 2, apart=(some, np.arange(len(rows))))
+        steps = (rows[positions] - rows[some, None]) / (distances[..., None] + 1e-300)
+        return bool(np.median(np.abs((steps[:, 0] * steps[:, 1]).sum(axis=1))) > 0.985)
+
+
+def _unit_box(x: Array, ranges: Ranges) -> Transform:
+    columns = np.flatnonzero(~is_constant(x))[:WIDEST]
+    in_log = ranges.even_in_log & (np.sign(ranges.low) == np.sign(ranges.high))
+    maps = tuple((Log() if ranges.low[j] > 0 else NegLog()) if in_log[j] else Direct() for j in columns)
+    plain = replace(Transform.identity(columns), maps=maps)
+    return replace(plain, normalizer=Normalizer.fit(plain.mapped(x), "min", "range")) if len(columns) else plain
+
+
+def _levels(values: Array) -> Array:
+    """Number the levels of one input. Values that scatter far less than the gaps between them are one level."""
+    order = np.argsort(values, kind="stable")
+    gaps = np.diff(values[order])
+    jitter = 0.003 * (gaps @ gaps)
+    starts = np.flatnonzero(np.append(True, gaps > jitter))
+    widths = np.maximum.reduceat(values[order], starts) - values[order][starts]
+    tolerance = jitter if widths.max() < jitter and len(starts) < len(values) / 2 else SAME / len(values)
+    levels = np.empty(len(values), dtype=int)
+    levels[order] = np.append(0, np.cumsum(gaps > tolerance))
+    return levels
+
+
+def _whitened(unit: Array) -> Array:
+    """Stretch the directions in which dependent inputs barely vary, since all that the rows tell may lie in those."""
+    centred = unit - unit.mean(axis=0)
+    variances, directions = np.linalg.eigh(centred.T @ centred)
+    return centred @ (directions / np.sqrt(np.clip(4 * variances / variances.max(), 1e-7, 1)))
+
+
+class _Edges:
+    """Pairs of rows that may be near: neighbours within a sample, in the user's order, and along a slanted line."""
+
+    def __init__(self, unit: Array, order: Array) -> None:
+        self.unit = unit = _whitened(unit)
+        sample = np.arange(min(len(unit), SAMPLE))
+        neighbours = nearest(unit[sample], unit[sample], 4, apart=(sample, sample))[0]
+        slant = np.random.default_rng(0).normal(size=unit.shape[1])
+        lines = [np.argsort(order), np.argsort(unit @ slant)]
+        self.first = np.concatenate([sample.repeat(neighbours.shape[1]), *(line[1:] for line in lines)])
+        self.second = np.concatenate([neighbours.ravel(), *(line[:-1] for line in lines)])
+        self.lengths = np.sqrt(sum((column[self.first] - column[self.second]) ** 2 for column in unit.T))
+
+    def groups(self, reach: float) -> Array:
+        near = self.lengths <= reach
+        return connected(len(self.unit), self.first[near], self.second[near])
+
+    def distinct_groups(self, reach: float) -> Array | None:
+        """The groups at this reach, if they stand apart and are not just the denser spots of one cloud."""
+        groups = self.groups(reach)
+        sizes = np.bincount(groups)
+        if sizes.max() == 1 or len(sizes) < 4 or sizes.max() > len(groups) / 2:
+            return None
+        joined = np.flatnonzero(sizes[groups] > 1)[:QUERIES]
+        steps = np.full(len(groups), np.inf)
+        for end in (self.first, self.second):
+            np.minimum.at(steps, end, self.lengths)
+        gaps = nearest(self.unit[joined], self.unit[:100_000], apart=(groups[joined], groups[:100_000]))[1]
+        return groups if np.median(gaps) > APART * np.median(steps[joined]) else None
+
+
+def _shared_levels(layout: Layout, repeats: Array) -> list[Axis]:
+    """The inputs with three levels or more that several rows share. Those with the same rows at each are one axis."""
+    distinct = np.unique(repeats, return_index=True)[1]
+    columns: dict[bytes, list[int]] = {}
+    for j, levels in enumerate(layout.levels.T):
+        _, first, sizes = np.unique(levels[distinct], return_index=True, return_counts=True)
+        if len(sizes) > 2 and np.median(sizes) >= 2:
+            columns.setdefault(first[numbered(levels[distinct])].tobytes(), []).append(j)
+    return [Axis(tuple(together), layout.levels[:, together[0]]) for together in columns.values()]
+
+
+def _runs(found: list[Axis], names: Sequence[str]) -> tuple[Array | None, str]:
+    """Several inputs that change together mark runs, unless they are just one of many axes of a grid."""
+    widest = max(found, key=lambda axis: len(axis.columns), default=None)
+    if widest is None or len(widest.columns) < 2 or len(found) > max(2, len(widest.columns)):
+        return None, ""
+    return widest.levels, f"runs that share {listing([names[j] for j in widest.columns])}"
+
+
+def _within(groups: Array | None, levels: Array) -> bool:
+    """Whether each level lies within one group, so that it is left out whole already."""
+    return groups is not None and len(np.unique(levels * (groups.max() + 1) + groups)) == len(np.unique(levels))
+
+
+def _is_grid(layout: Layout, found: list[Axis]) -> bool:
+    """Whether every input lies on one of several axes, and a fair share of their combinations was run."""
+    levelled = sum(len(axis.columns) for axis in found) == sum(len(values) > 2 for values in layout.distinct)
+    combinations = np.prod([axis.levels.max() + 1.0 for axis in found])
+    return levelled and len(found) > 1 and combinations < 20 * len(layout.unit)
+
+
+def _axes(layout: Layout, found: list[Axis], runs: Array | None) -> tuple[Axis, ...]:
+    """Those whose gaps matter: all of a grid, and else the coarse ones. A rounded reading is no axis."""
+    grid = _is_grid(layout, found)
+    coarse = [axis for axis in found if grid or 1 / axis.levels.max() > layout.query_distance / 2]
+    crossing = [axis for axis in coarse if not _within(runs, axis.levels)]
+    return tuple(sorted(crossing, key=lambda axis: axis.levels.max())[:MOST_AXES])
+
+
+def _joined(repeats: Array, runs: Array | None) -> Array:
+    if runs is None:
+        return repeats
+    joined = merged(repeats, runs)
+    # Runs that all start from one shared row would leave nothing to split.
+    return joined if joined.max() >= len(np.unique(runs)) / 2 else numbered(runs)
+
+
+def _many(repeats: Array) -> bool:
+    return bool(repeats.max() + 1 < 0.8 * len(repeats))
+
+
+def _description(repeats: Array, runs: Array | None, told: str, axes: Sequence[Axis], names: Sequence[str]) -> str:
+    parts = []
+    if runs is not None:
+        parts.append(f"{len(np.unique(runs))} {told.removeprefix('your ')}")
+    if axes:
+        ordered = sorted(axes, key=lambda axis: axis.columns)
+        counts = " x ".join(str(axis.levels.max() + 1) for axis in ordered)
+        parts.append(f"{counts} levels of {listing([names[axis.columns[0]] for axis in ordered])}")
+    if runs is None and _many(repeats):
+        parts.append(f"repeats or near repeats of {repeats.max() + 1} points")
+    return " and ".join(parts)

@@ -1,0 +1,177 @@
+"""What is tried, most promising first. A row of a table is a name, what to make, and when it is worth making."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..core.arrays import Array
+from ..core.maps import Asinh
+from .fitting import Candidate, Fit
+from .race import Entry
+from .recipes import Expansion, Kriging, Linear, Recipe
+from .state import Search
+
+Maps = tuple[Array, int]  # features and target
+
+SOFT, TANH, SINE = "squareplus", "tanh", "sin"
+SCREENED = 24  # inputs that a small stack reads when there are too many
+MANY_INPUTS = 12
+FEW_INPUTS = 8
+
+# Recipes that are solved outright, and the most inputs for which each is tried.
+SOLVED: dict[str, tuple[Recipe, int]] = {
+    "linear": (Linear(), 10**9),
+    "sparse": (Expansion(), 40),
+    "decaying": (Expansion(decaying=True), FEW_INPUTS),
+    "gaussian": (Kriging("gaussian"), 120),
+    "matern52": (Kriging("matern52"), 120),
+    "gaussian product": (Kriging("gaussian", product=True), 24),
+    "matern52 product": (Kriging("matern52", product=True), 24),
+    "matern32": (Kriging("matern32"), 120),
+    "matern32 product": (Kriging("matern32", product=True), 24),
+}
+OTHER_KERNELS = ("matern52", "gaussian product", "matern52 product", "matern32", "matern32 product")
+
+# The activations of the hidden layers.
+SHAPES = {
+    "soft": (SOFT, SOFT, SOFT),
+    "sine inside": (SOFT, SINE, SOFT),
+    "deep": (SOFT, SOFT, SOFT, SOFT, SOFT),
+    "tanh": (TANH, TANH, TANH),
+    "sine first": (SINE, SOFT, SOFT),
+    "tanh last": (SOFT, SOFT, SOFT, TANH),
+}
+
+# Wide stacks for rough data: the arguments of `Starts.wide`.
+WIDE: dict[str, dict] = {
+    "wide": {"activation": "silu", "decay": 0.05},
+    "wide waves relu": {"activation": "relu", "decay": 0.2, "waves": 2.5},
+    "wide adam": {"activation": "silu", "decay": 0.1, "adam": True},
+    "wide waves": {"activation": "silu", "decay": 0.1, "waves": 2.5},
+    "wide relu": {"activation": "relu", "decay": 0.15},
+    "wide decayed": {"activation": "silu", "decay": 0.3},
+}
+
+
+def best_maps(fits: Sequence[Fit]) -> list[Maps]:
+    """The maps of these fits in their order, each once."""
+    candidates = {(fit.candidate.features.tobytes(), fit.candidate.target): fit.candidate for fit in reversed(fits)}
+    order = dict.fromkeys((fit.candidate.features.tobytes(), fit.candidate.target) for fit in fits)
+    return [(candidates[key].features, candidates[key].target) for key in order]
+
+
+def solved(search: Search, names: Sequence[str], maps: Sequence[Maps]) -> list[Candidate]:
+    """These recipes under each of these maps, where they suit."""
+    found = []
+    for features, target in maps:
+        for name in names:
+            recipe, most_inputs = SOLVED[name]
+            needless = isinstance(recipe, Kriging) and recipe.product and len(features) < 2
+            if len(features) <= most_inputs and not needless:
+                found.append(search.candidate(name, recipe, features, target))
+    return found
+
+
+def linear(search: Search) -> list[Candidate]:
+    """A linear model under each choice of maps. Whatever the cap on links, one of them is within it."""
+    found = solved(search, ["linear"], search.problem.maps)
+    most = int(min(search.cap / search.problem.outputs - 1, len(found[0].features)))
+    return [replace(found[0], screen=most), *found] if most < len(found[0].features) else found
+
+
+def refined_processes(fit: Fit) -> list[Candidate]:
+    """A tuned process with an input warp, and with a linear trend. From a first guess these would go astray."""
+    start, recipe = fit.candidate, fit.candidate.recipe
+    if not isinstance(recipe, Kriging):
+        return []
+    changes = {"warp": replace(recipe, warp=True), "trend": replace(recipe, trend=True)}
+    return [replace(start, name=name, recipe=changed) for name, changed in changes.items()]
+
+
+def stack(
+    search: Search, name: str, hidden: tuple[str, ...], links: float, maps: Maps, cliff: bool = False
+) -> Candidate:
+    features, target = maps
+    problem = search.problem
+    screen = SCREENED if problem.features.wide else 0
+    warps = problem.features.warps[features][: screen or None]
+    recipe = search.starts.small(warps, hidden, links, problem.targets[target].normalizer if cliff else None)
+    return replace(search.candidate(name, recipe, features, target), screen=screen)
+
+
+def map_probes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
+    """A tiny stack under each choice of maps."""
+    inputs = min(len(maps[0][0]), SCREENED if search.problem.features.wide else 10**9)
+    links = min(search.links_supported, 7 * (inputs + 9 + search.problem.outputs))
+    return [stack(search, "probe", (SOFT, SOFT), links, each) for each in maps]
+
+
+def shapes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
+    """Stacks of each shape under the first of these maps, and the last under the second."""
+    problem, (features, _) = search.problem, maps[0]
+    inputs = SCREENED if problem.features.wide else len(features)
+    links = min(search.tuning.first_links, 100 + 200 * search.usual)
+    links = min(max(links, 8 * (inputs + problem.outputs)), search.links_supported)
+    found = [stack(search, name, hidden, links, maps[0]) for name, hidden in SHAPES.items()]
+    found[-1] = stack(search, found[-1].name, SHAPES[found[-1].name], links, maps[min(1, len(maps) - 1)])
+    if inputs >= MANY_INPUTS:  # each direction in which they act needs a unit of its own
+        found.insert(2, stack(search, "shallow", (SOFT,), min(2 * links, search.links_supported), maps[0]))
+    signed = [each for each in maps[:3] if isinstance(problem.targets[each[1]].maps[0], Asinh)]
+    if problem.outputs == 1 and free(search):
+        for each in signed[:2] * 2:
+            found.insert(1, stack(search, "cliff", (SOFT, SOFT), 0.6 * links, each, cliff=True))
+    return found
+
+
+def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
+    """For rough or wide data and for classes, with about this much work a fold."""
+    problem, (features, target) = search.problem, maps
+
+    def wide(name: str, screen: int = 0) -> Candidate:
+        recipe = search.starts.wide(screen or len(features), search.cap, **WIDE[name])
+        return Candidate(name, recipe, features, target, screen=screen, greedy=False)
+
+    def small(name: str, hidden: tuple[str, ...], links: float, screen: int = 0) -> Candidate:
+        straight = 0 * problem.features.warps[features][: screen or None] > 0  # a warp would magnify a far-out row
+        recipe = replace(search.starts.small(straight, hidden, links), rows=12_000)
+        return Candidate(
+            name,
+            replace(recipe, most_steps=80) if search.settings.trainer is None else recipe,
+            features,
+            target,
+            screen=screen,
+        )
+
+    def plane(screen: int, greedy: bool = True) -> Candidate:
+        return Candidate("linear", Linear(), features, target, screen=screen, greedy=greedy)
+
+    def size(width: int, depth: int, inputs: int, share: float) -> float:
+        return min(
+            share * search.links_supported,
+            search.cap,
+            width * (inputs + (depth - 1) * width + depth + problem.outputs) + problem.outputs,
+        )
+
+    ours = search.settings.trainer is None
+    found: list[Callable[[], Candidate]]
+    if problem.features.wide:
+        found = [partial(plane, 0)]
+        if search.settings.disconnect_inputs_if_possible:
+            found += [partial(plane, SCREENED), partial(plane, 6)]
+            found += [partial(small, "small", (TANH, TANH), size(14, 2, count, 0.5), count) for count in (SCREENED, 8)]
+            found += [partial(plane, count, False) for count in (40, 160, 640) if 2 * count < len(features)]
+            found += [partial(wide, "wide decayed", 40)] if ours else []
+        return found + ([partial(wide, "wide decayed")] if ours and len(features) < len(problem) else [])
+    two = partial(small, "small", (TANH, TANH), min(size(14, 2, len(features), 0.5), 400))
+    one = partial(small, "shallow", (SOFT,), size(10, 1, len(features), 0.33))
+    if not ours or len(problem) < 40:
+        return [one, two]
+    found = [partial(wide, name) for name in WIDE]
+    if 0.7 * search.cost(two()) < work:
+        found[1:1] = [one, two]
+    return found
+
+
+def free(search: Search) -> bool:
+    """Whether the user has left the kind of member to the search."""
+    return search.settings.activation is None and search.settings.trainer is None

@@ -1,0 +1,188 @@
+"""The region within the ranges about which the runs can tell something. A row outside it is flagged.
+
+Ordinary scattered runs and grids fill their ranges, and get no boundary. The others are:
+
+- an input at only two levels, between which anything may happen;
+- inputs that depend linearly on each other, such as shares, which fill only a slab;
+- clusters, paths and sweeps of one input at a time, which are covered with balls;
+- places where runs failed together.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core import Normalizer, Transform
+from ..core.arrays import Array, rms
+from ..core.text import listing
+from ..data.geometry import nearest, spread_out
+from ..data.layout import SAMPLE, Layout
+from ..model import Boundary
+
+MOST_BALLS = 200
+SEPARATE_SWITCHES = 4  # inputs at two levels that get a boundary each; more share one
+THIN = 0.15  # the deviation along a direction of the standardized inputs, below which they depend on each other
+THINNEST = 1e-5  # a slab is wide enough for the rounding of float32
+MARGIN = 1.3  # of a slab beyond the furthest run
+EMPTY = 2.2  # how much further than the runs lie from each other a query must lie, for there to be a hole
+COVERED_INPUTS = 30  # with more, all distances are alike
+NEIGHBOURS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    boundaries: tuple[Boundary, ...]
+    row: Array  # one physical row, for the values of the inputs that the layout leaves out
+    slab: Boundary | None = None
+    balls: Boundary | None = None
+
+    @classmethod
+    def of(cls, layout: Layout, x: Array, names: Sequence[str], failures: Sequence[tuple[Array, Array]]) -> "Region":
+        """For runs x. Each of `failures` holds the rows at which an output was obtained, and those at which not."""
+        region = cls((), x[0])
+        if not len(layout.box):
+            return region
+        region = replace(region, slab=_slab(layout, x, names))
+        region = replace(region, balls=_balls(layout, region))
+        failed = (_failed(layout.box, *pair) for pair in failures)
+        found = (*_switches(layout, names), region.slab, region.balls, *failed)
+        return replace(region, boundaries=tuple(boundary for boundary in found if boundary is not None))
+
+    @property
+    def dependent(self) -> bool:
+        return self.slab is not None or self.balls is not None
+
+    def flags(self, x: Array) -> Array:
+        """Which physical rows are outside."""
+        flagged = np.zeros(len(x), dtype=bool)
+        for boundary in self.boundaries:
+            flagged |= boundary.beyond(x)
+        return flagged
+
+    def physical(self, layout: Layout, unit: Array) -> Array:
+        x = np.tile(self.row, (len(unit), 1))
+        x[:, layout.box.columns] = layout.box.inverse(unit.copy())
+        return x
+
+    def onto_slab(self, x: Array) -> Array:
+        """Move physical rows to the middle of the slab."""
+        if self.slab is None:
+            return x
+        inputs, across = self.slab.inputs, np.linalg.qr(self.slab.projection.T)[0]
+        n, moved = inputs.forward(x), x.copy()
+        moved[:, inputs.columns] = inputs.inverse(n - n @ across @ across.T)
+        return moved
+
+
+def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
+    """At its two levels an input is a half from the middle of its range, and between them it is nearer."""
+    switches = [j for j, values in enumerate(layout.distinct) if len(values) == 2]
+    found = []
+    for together in [[j] for j in switches] if len(switches) <= SEPARATE_SWITCHES else [switches]:
+        nearest_run = np.linalg.norm(layout.unit[:, together] - 0.5, axis=1).min()
+        inputs = layout.box.select(np.array(together))
+        centre, radius = np.full((1, len(together)), 0.5), np.array([nearest_run - THINNEST])
+        reason = "between the only two levels that were run"
+        found.append(Boundary(inputs, np.eye(len(together)), centre, radius, True, reason))
+    return found
+
+
+def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
+    """The directions in which the runs are far thinner than chance makes them (Marchenko and Pastur, 1967)."""
+    columns = layout.box.columns
+    points = min(
+        [len(np.unique(layout.groups)), *(axis.levels.max() + 1 for axis in layout.axes if len(axis.columns) > 1)]
+    )
+    if len(columns) < 2 or len(np.unique(layout.groups)) < 2 * len(columns) + 4:
+        return None
+    inputs = replace(Transform.identity(columns), normalizer=Normalizer.fit(x[:, columns]))
+    n = inputs.forward(x)
+    variances, directions = np.linalg.eigh(n.T @ n / len(n))
+    deviations = np.sqrt(np.maximum(variances, 0))
+    # Two skewed inputs look dependent when both are large in one row, so the rows must also be thin in the bulk.
+    bulk = np.median(np.abs(n - np.median(n, axis=0)), axis=0) @ directions**2
+    by_chance = max(1 - np.sqrt(len(columns) / points), 0.01)
+    thin = (deviations < THIN * by_chance * np.minimum(bulk / 0.6, 1)) | (deviations < THINNEST / 10)
+    if not thin.any():
+        return None
+    involved = np.flatnonzero(np.abs(directions[:, thin]).max(axis=1) > THINNEST / 10)
+    across = n[:, involved] @ directions[involved][:, thin]
+    projection = directions[involved][:, thin].T / np.maximum(np.abs(across).max(axis=0), THINNEST)[:, None]
+    radius = MARGIN * max(np.linalg.norm(n[:, involved] @ projection.T, axis=1).max(), 1.0)
+    strongest = [names[j] for j in columns[np.abs(directions[:, thin]).max(axis=1) > 0.2]]
+    reason = f"off the relation among {listing(strongest, 8)} that all runs kept"
+    return Boundary(inputs.select(involved), projection, np.zeros((1, thin.sum())), np.array([radius]), False, reason)
+
+
+def _balls(layout: Layout, region: Region) -> Boundary | None:
+    """Balls around the runs, if many points that combine their inputs' values freely lie far from all of them."""
+    if len(layout.box) > COVERED_INPUTS or len(np.unique(layout.groups)) < 3 * len(layout.box) + 6:
+        return None
+    rng, rows, groups = np.random.default_rng(0), layout.unit[: 2 * SAMPLE], layout.groups[: 2 * SAMPLE]
+    spacing = nearest(rows[:500], rows, apart=(groups[:500], groups))[1]
+    spacing = spacing[np.isfinite(spacing)]
+    drawn = region.onto_slab(region.physical(layout, layout.draw(rng.random((500, len(layout.box))), False)))
+    with np.errstate(all="ignore"):
+        drawn = np.nan_to_num(layout.box.forward(drawn)).clip(0, 1)
+    gaps = [np.diff(layout.distinct[j]) for axis in layout.axes for j in axis.columns]
+    cell = np.linalg.norm([np.median(own) / 2 for own in gaps] or [0])
+    if not spacing.size:
+        return None
+    holes = np.quantile(nearest(drawn, rows)[1], 0.9) > EMPTY * max(np.quantile(spacing, 0.9), cell)
+    if not (holes or _has_gap(layout)):
+        return None
+    reach = max(1.5 * np.quantile(spacing, 0.99), 1.05 * np.linalg.norm([own.max() / 2 for own in gaps] or [0]))
+    centres, furthest = spread_out(layout.unit[:50_000], reach / 2, MOST_BALLS)
+    furthest = max(furthest, nearest(layout.unit, centres)[1].max())
+    radii = np.full(len(centres), max(np.hypot(reach, furthest), 1.01 * furthest))
+    return Boundary(layout.box, np.eye(len(layout.box)), centres, radii, False, "far from every run")
+
+
+def _has_gap(layout: Layout) -> bool:
+    """Whether an input has many values on each side of a wide gap."""
+    for values in (values for values in layout.distinct if len(values) >= 40):
+        tenth = len(values) // 10
+        gaps = np.diff(values[tenth:-tenth])
+        if gaps.max() > 0.5 * gaps.sum():
+            return True
+    return False
+
+
+def _failed(box: Transform, obtained: Array, failed: Array) -> Boundary | None:
+    """A ball around each run that failed among others, out to the nearest that did not."""
+    with np.errstate(all="ignore"):
+        good, bad = box.forward(obtained[: 5 * SAMPLE]), box.forward(failed)
+    bad = bad[np.isfinite(bad).all(axis=1)][: max(len(failed) * len(good) // len(obtained), 3)]
+    if len(bad) < 3:
+        return None
+    # Distances count more along the inputs in which the failed runs differ from the others.
+    differences = np.abs(bad.mean(axis=0) - good.mean(axis=0)) + np.abs(bad.std(axis=0) - good.std(axis=0))
+    projection = np.diag(0.1 + differences / (differences.max() + 1e-300))
+    good, bad = good @ projection, bad @ projection
+    both, own = np.vstack([bad, good]), np.arange(len(bad))
+    neighbours = nearest(bad, both, NEIGHBOURS, apart=(own, np.arange(len(both))))[0]
+    shares, usual = (neighbours < len(bad)).mean(axis=1), len(bad) / len(both)
+    if shares.mean() < usual + max(0.25 * (1 - usual), 4 * np.sqrt(usual * (1 - usual) / neighbours.size)):
+        return None
+    centres = bad[shares > 0]
+    radii = 0.95 * nearest(centres, good)[1][:, 0]
+    kept: list[int] = []
+    for i in np.argsort(-radii):
+        covered = np.linalg.norm(centres[kept] - centres[i], axis=1) + radii[i] < 1.05 * radii[kept]
+        if not covered.any() and len(kept) < MOST_BALLS and radii[i] > 0:
+            kept.append(i)
+    return Boundary(box, projection, centres[kept], radii[kept], True, "where runs failed") if kept else None
+
+
+def unseen_across(layout: Layout, region: Region, y: Array) -> float:
+    """For runs along curves: how far the normalized outputs y may change across them, within the balls.
+
+    The runs show nothing of that, so it is taken to be as much as they change along the curves.
+    """
+    if region.balls is None or not layout.curves or layout.axes:
+        return 0.0
+    rows, own = layout.unit[: 2 * SAMPLE], np.arange(min(len(y), 500))
+    neighbours, distances = nearest(rows[own], rows, apart=(layout.groups[own], layout.groups[: len(rows)]))
+    slope = rms(y[own] - y[neighbours[:, 0]]) / (rms(distances) + 1e-300)
+    return float(min(slope * region.balls.radii[0] / 2, 1.0))

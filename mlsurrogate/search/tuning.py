@@ -1,0 +1,53 @@
+"""The numbers of the search that were chosen by trial. `benchmarks/published.py --set` changes any of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    without: tuple[str, ...] = ()  # names of candidates that stay out
+
+    # Errors, as RMSE / std.
+    good_enough: float = 7e-7  # below this, time is better spent elsewhere
+    rough: float = 0.015  # a stalled error above this suggests noise, or detail that the rows do not resolve
+
+    # Shares of a head's budget.
+    opening: float = 3.3
+    polynomials: float = 0.06
+    processes: float = 0.05
+    promotion: float = 0.25
+    stack_maps: float = 0.12
+    stack_shapes: float = 0.28
+    overtime: float = 0.8
+    round: float = 0.06  # one step of refinement
+    final: float = 0.06
+    cross_validation: float = 1.3  # on top of the budget, where the data are rough
+
+    # The validator.
+    probes: int = 1000
+    trust_in_variance: float = 0.6  # the weight of the probe points in an estimate, beside the left-out rows
+    hyperparameter_nats: float = 1.8  # of chance that tuning each hyperparameter fits
+    race_nats: float = 2.0  # likewise, that picking the best of many candidates fits
+    stack_optimism: float = 2.2  # of the formula, once the rows fix a third as many weights as there are rows
+    interval_margin: float = 1.0  # intervals widen by this over the root of the number of groups left out
+    averaging: float = 0.93  # what the mean of the folds' members leaves of one member's error
+
+    # Ranks and ensembles.
+    link_price: float = 0.008  # the error is multiplied by the links to this power
+    usual_correlation: float = 0.5  # of two fits' errors, which the left-out rows must outweigh
+    member_gain: float = 0.02  # that a further fit must bring
+    most_fits: int = 6
+
+    # Stacks.
+    least_links: int = 70  # that any number of rows supports
+    first_links: int = 280
+    links_per_row: float = 0.7
+    growth: float = 1.25  # of each hidden layer's width
+    progress: float = 0.85  # a round that leaves more of the error than this has stalled
+    overfit: float = 3.0  # the ratio of left-out to fitted error from which a stack needs rows, not units
+    in_reach: float = 4.0  # times the best error, within which a polynomial or a process gets more work
+    hopeless: float = 20.0  # times the best error, at which a stack is given up
+    restarts: int = 4  # in a row without a gain
+
+
+TUNED = Tuning()

@@ -1,0 +1,287 @@
+"""The one judge of how wrong a fit will be on new rows. Ranks, stops, ensembles, the report and intervals all ask it.
+
+It has two kinds of evidence:
+
+- Rows that were left out, by formula or in a real fold: each group of the layout, and on a grid each level of each
+  axis. Their RMS is unbiased, but it rests on a few extreme rows, and they lie further from the rest than a query.
+- The fit's own variance at probe points, which fill the region that the model answers for. It sees every gap and
+  corner, but has to be scaled by how far the left-out rows show it to be too sure.
+
+The estimate is a geometric mean of the two, for whichever way of leaving out is worst, times the fit's optimism: the
+formula holds fixed whatever was chosen on all rows, such as terms, length scales or the shape of a network.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..core import Normalizer, Transform
+from ..core.arrays import Array, rms
+from ..data.layout import Layout
+from ..model import Member
+from ..training.smoother import Smoother
+from .probes import Probes
+from .problem import Problem, differences
+from .splits import Split
+
+FITTED_ROWS = 2000
+TINY = 1e-300
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a fit shows where it was not trained, in the normalized units of its target. NaN is not known."""
+
+    target: int
+    predictions: Array  # (partitions, scored rows, k): out of fold
+    variances: Array  # of those, without the noise
+    noise: Array  # (k,): the variance of a row of weight 1
+    probe_predictions: Array  # (probes, k)
+    probe_variances: Array
+    optimism: float = 1.0  # by which the errors out of fold are too small
+    least: float = 0.0  # that the error can be, for a member that may have been trained on the rows it is tried on
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    evidence: Evidence
+    errors: Array  # (k,): RMSE / std of each output, over the rows that are not flagged; or the share of wrong classes
+    score: float  # by which fits are ranked: over all outputs, and over all rows that the same source would give
+    at_rows: float  # the plain RMS over left-out groups, which is what noise keeps from falling
+    partition: int  # the way of leaving out that shows the largest error
+
+    @property
+    def error(self) -> float:
+        return float(self.errors.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Validator:
+    problem: Problem
+    layout: Layout
+    split: Split
+    probes: Probes
+    floor: float = 0.0  # the error that the rows cannot rule out, however well they are met
+
+    @cached_property
+    def scored(self) -> Array:
+        """The rows on which fits are compared."""
+        return np.flatnonzero(np.any(self.split.folds, axis=0))
+
+    @cached_property
+    def partitions(self) -> list[Array]:
+        """Each way of leaving out, as a label for each row. A negative one is never left out."""
+        axes = self.layout.axes if self.by_formula else ()
+        return [self.layout.groups, *map(self.layout.levels_to_leave_out, axes)]
+
+    @cached_property
+    def groups(self) -> int:
+        return len(np.unique(self.layout.groups))
+
+    @property
+    def by_formula(self) -> bool:
+        """Whether a fit may train on all rows, provided that it has a formula for leaving some out."""
+        return self.problem.regression and not self.split.fixed and not self.problem.features.wide
+
+    def training_rows(self, fold: int | None) -> Array:
+        return np.arange(len(self.problem)) if fold is None else np.flatnonzero(~self.split.folds[fold])
+
+    def of_fold(self, member: Member, features: Array, target: int, fold: int) -> Evidence:
+        """The evidence on a member that was trained without this fold."""
+        evidence = self._direct(member, features, target, self.split.folds[fold][self.scored])
+        return self._with_noise(evidence)
+
+    def of_formula(self, member: Member, features: Array, target: int, smoother: Smoother, choices: float) -> Evidence:
+        """The evidence on a member that was trained on the first rows, as many as its smoother has."""
+        count, groups = len(smoother.residual), self.layout.groups
+        unseen = ~np.isin(groups[self.scored], groups[:count])
+        evidence = self._direct(member, features, target, unseen)
+        trained = self.scored[self.scored < count]
+        samples = self.problem.samples(features[:0], target, trained)
+        root_weight = np.sqrt(self.problem.weight[trained, None])
+        for i, labels in enumerate(self.partitions):
+            wanted = np.isin(labels[:count], labels[trained])
+            residuals, variances = smoother.left_out(np.where(wanted, labels[:count], -1))
+            evidence.predictions[i, : len(trained)] = samples.y + residuals[trained] / root_weight
+            evidence.variances[i, : len(trained)] = variances[trained] / root_weight**2
+        by_formula = len(trained) / (len(trained) + unseen.sum())
+        # The best of e^c fits that are equally good seems better by the factor e^(c / groups).
+        raced = self.problem.tuning.race_nats if choices else 0.0
+        optimism = np.exp(min((choices + raced) / len(np.unique(groups[:count])), 20))
+        return replace(evidence, noise=smoother.noise, optimism=float(optimism**by_formula))
+
+    def of_folds(self, parts: Sequence[Evidence]) -> Evidence:
+        """The evidence on the mean of one recipe's members, each of which was trained without a fold of its own."""
+        predictions, variances = parts[0].predictions, parts[0].variances
+        for part in parts[1:]:
+            variances = np.where(np.isnan(predictions), part.variances, variances)
+            predictions = np.where(np.isnan(predictions), part.predictions, predictions)
+        at_probes = np.mean([part.probe_predictions for part in parts], axis=0)
+        probe_variances = np.mean([part.probe_variances for part in parts], axis=0)
+        if self.layout.axes:  # folds cannot show the error between the levels, but their members differ there
+            probe_variances += np.var([part.probe_predictions for part in parts], axis=0) * len(parts)
+        gain = self.problem.tuning.averaging ** (1 - 1 / len(parts)) if self.problem.regression else 1.0
+        joined = Evidence(parts[0].target, predictions, variances, parts[0].noise, at_probes, probe_variances, gain)
+        return self._with_noise(replace(joined, least=parts[0].least))
+
+    def of_mixture(self, parts: Sequence[Evidence], weights: Array) -> Evidence:
+        """The evidence on a weighted mean of fits. Its variance is that of a head: within them, and between them."""
+
+        def mixed(means: list[Array], variances: list[Array]) -> tuple[Array, Array]:
+            mean = np.tensordot(weights, means, 1)
+            return mean, np.tensordot(weights, variances + (np.array(means) - mean) ** 2, 1)
+
+        # A fit that was not tried between the levels of a grid is taken to miss there as the others do.
+        known = next((part for part in parts if not np.isnan(part.predictions[1:]).all()), parts[0])
+        filled = [_filled(part, known) for part in parts]
+        predictions, variances = mixed([p.predictions for p in filled], [p.variances for p in filled])
+        at_probes = mixed([p.probe_predictions for p in parts], [p.probe_variances for p in parts])
+        noise = weights @ [part.noise for part in parts]
+        optimism = float(weights @ [part.optimism for part in parts])
+        least = max(part.least for part in parts)
+        return Evidence(parts[0].target, predictions, variances, noise, *at_probes, optimism, least)
+
+    def estimate(self, evidence: Evidence, scale: Transform | None = None) -> Estimate:
+        """Judge the evidence on the problem's own scale, or on another."""
+        if not self.problem.regression:
+            return self._of_classes(evidence)
+        scale = scale or self.problem.scale
+        inside, everywhere, at_rows = self._at_groups(evidence, scale)
+        by_axis = np.array([self._between_levels(evidence, i, scale) for i in range(1, len(self.partitions))])
+        between = np.linalg.norm(by_axis.reshape(-1, len(at_rows)), axis=0)
+        errors = np.hypot(inside, between) * evidence.optimism
+        # Levels are few, so what they show is noisy, and would hide how much better a fit meets the rows themselves.
+        anywhere = float(rms(np.hypot(everywhere, between)))
+        score = np.sqrt(anywhere * max(float(rms(everywhere)), anywhere / 50)) * evidence.optimism
+        limiting = int(np.argmax([rms(inside), *map(rms, by_axis)]))
+        least = evidence.least
+        return Estimate(evidence, np.maximum(errors, least), max(float(score), least), float(rms(at_rows)), limiting)
+
+    def reported(self, estimate: Estimate) -> Array:
+        """The errors that a user is told, and that `target_error` bounds."""
+        return np.maximum(estimate.errors, self.floor)
+
+    def physical_error(self, estimate: Estimate) -> Array:
+        """The RMSE of each output in its own units."""
+        y = self.problem.y
+        plain = Transform.identity(np.arange(y.shape[1]))
+        spread = rms(y - y.mean(axis=0), axis=0) + TINY
+        measured = replace(estimate.evidence, least=0.0)
+        errors = self.estimate(measured, replace(plain, normalizer=Normalizer(y[0], spread))).errors
+        return errors * spread * self.shortfall(estimate)
+
+    def shortfall(self, estimate: Estimate) -> Array:
+        """By how much the reported errors exceed what the evidence shows."""
+        measured = self.estimate(replace(estimate.evidence, least=0.0)).errors
+        return np.maximum(self.reported(estimate) / (measured + TINY), 1.0)
+
+    def unseen(self, estimate: Estimate) -> Array:
+        """The part of the reported errors that left-out groups do not show, in units of what those do."""
+        inside, _, at_rows = self._at_groups(estimate.evidence, self.problem.scale) * estimate.evidence.optimism
+        return np.sqrt(np.maximum(self.reported(estimate) ** 2 - inside**2, 0)) / (at_rows + 1e-100)
+
+    def known(self, evidence: Evidence, partition: int = 0) -> tuple[Array, Array]:
+        """Which of the scored rows have a prediction out of fold, and those rows."""
+        known = ~np.isnan(evidence.predictions[partition, :, 0])
+        return known, self.scored[known]
+
+    def standardized(self, evidence: Evidence, partition: int = 0) -> Array:
+        """The errors (scored rows, k) out of fold, each in units of its own deviation; NaN where unknown."""
+        truth = self.problem.samples(np.arange(0), evidence.target, self.scored).y
+        noise = evidence.noise / self.problem.weight[self.scored, None]
+        return (evidence.predictions[partition] - truth) / np.sqrt(noise + evidence.variances[partition] + TINY)
+
+    def fitted_error(self, member: Member, features: Array, target: int, rows: Array) -> float:
+        """The RMS error of a member on its own training rows."""
+        rows = rows[:FITTED_ROWS]
+        z = member(self.problem.x[np.ix_(rows, features)])
+        return float(rms(self.size(self.problem.residuals(z, target, rows), rows)))
+
+    def _direct(self, member: Member, features: Array, target: int, among: Array) -> Evidence:
+        """Evaluate a member at the probe points, and at the scored rows in the mask `among`."""
+        shape = (len(self.partitions), len(self.scored), self.problem.outputs)
+        predictions, variances = np.full(shape, np.nan), np.full(shape, np.nan)
+        x = np.vstack([self.probes.x[:, features], self.problem.x[np.ix_(self.scored[among], features)]])
+        with np.errstate(all="ignore"):
+            mean, variance = (np.nan_to_num(part, nan=1e30).clip(-1e30, 1e30) for part in member.moments(x))
+        count = len(self.probes.x)
+        predictions[0, among], variances[0, among] = mean[count:], variance[count:]
+        return Evidence(target, predictions, variances, np.zeros(shape[2]), mean[:count], variance[:count])
+
+    def _with_noise(self, evidence: Evidence) -> Evidence:
+        """Take the noise from the errors out of fold, for a member that has no estimate of its own."""
+        known, rows = self.known(evidence)
+        if not self.problem.regression:
+            return evidence
+        wrong = evidence.predictions[0, known] - self.problem.samples(np.arange(0), evidence.target, rows).y
+        return replace(evidence, noise=self.size(wrong, rows) ** 2)
+
+    def size(self, values: Array, rows: Array) -> Array:
+        """The weighted RMS of each column of values (rows, k)."""
+        weight = self.problem.weight[rows, None]
+        return rms(values * np.sqrt(weight / weight.mean()), axis=0)
+
+    def _left_out(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
+        """Each output's RMS error out of fold."""
+        problem, (known, rows) = self.problem, self.known(evidence, partition)
+        predicted = problem.physical(evidence.predictions[partition, known], evidence.target)
+        return self.size(differences(scale, predicted, problem.y[rows]), rows)
+
+    def _at_groups(self, evidence: Evidence, scale: Transform) -> Array:
+        """Each output's error (3, k) from leaving out groups: within the ranges, everywhere, and at those rows."""
+        problem, probes, at_rows = self.problem, self.probes, self._left_out(evidence, 0, scale)
+        if not len(probes.x):
+            return np.array([at_rows] * 3)
+        known, rows = self.known(evidence)
+        overconfidence = self.size(self.standardized(evidence)[known], rows)
+        deviation = overconfidence * np.sqrt(evidence.noise + evidence.probe_variances)
+        ends = (problem.physical(evidence.probe_predictions + side * deviation, evidence.target) for side in (1, -1))
+        squares = (differences(scale, *ends) / 2) ** 2
+        weights = np.array([probes.weight * probes.inside, probes.weight])
+        at_probes = np.sqrt(weights @ squares / weights.sum(axis=1, keepdims=True))
+        at_probes = np.maximum(at_probes, at_rows / 10)  # a variance that small is rounding
+        trust = problem.tuning.trust_in_variance
+        return np.vstack([at_probes**trust * at_rows ** (1 - trust), at_rows])
+
+    def _between_levels(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
+        """What the gaps of one axis add to each output's error.
+
+        A level that is left out doubles a gap, so its error is scaled down by as much as the fit's variance is.
+        """
+        known, rows = self.known(evidence, partition)
+        if not known.any():
+            return np.zeros(self.problem.outputs)
+        # Where a ragged grid ends, leaving a level out is extrapolation, which no query between the levels meets.
+        variances = evidence.variances[partition, known] + evidence.noise + TINY
+        usual = np.quantile(variances, 0.8, axis=0)
+        predicted = self.problem.physical(evidence.predictions[partition, known], evidence.target)
+        wrong = differences(scale, predicted, self.problem.y[rows]) * np.sqrt(usual / np.maximum(variances, usual))
+        excess = self.size(wrong, rows) ** 2 - self._left_out(evidence, 0, scale) ** 2
+        probe_variance = evidence.probe_variances.mean(axis=0) if len(self.probes.x) else np.inf
+        share = np.sqrt(probe_variance / np.minimum(variances, usual).mean(axis=0))
+        levels = len(np.unique(self.layout.axes[partition - 1].levels))
+        return np.sqrt(np.maximum(excess, 0)) * share.clip(0.45 * (3 / max(levels, 3)) ** 2, 0.5)
+
+    def _of_classes(self, evidence: Evidence) -> Estimate:
+        """Classes are ranked by the RMS error of their probabilities, which is steadier than the share wrong."""
+        problem, (known, rows) = self.problem, self.known(evidence)
+        logits = evidence.predictions[0, known]
+        score = float(rms(self.size(problem.residuals(logits, 0, rows), rows)))
+        wrong = np.average(problem.misclassified(logits, rows), weights=problem.weight[rows])
+        if not self.split.fixed:  # a few rows may all be right by luck, which their probabilities show
+            p = problem.probabilities(logits / problem.temperature(logits, rows))
+            unsure = 1 - p.max(axis=1) if problem.outputs > 1 else np.minimum(p, 1 - p)[:, 0]
+            wrong = max(wrong, 0.8 * np.average(unsure, weights=problem.weight[rows]))
+        least_score = np.sqrt(1.5 * evidence.least / problem.outputs)  # what a calibrated classifier that wrong has
+        return Estimate(evidence, np.array([max(wrong, evidence.least)]), max(score, least_score), score, 0)
+
+
+def _filled(evidence: Evidence, stand_in: Evidence) -> Evidence:
+    if not np.isnan(evidence.predictions[1:]).all():
+        return evidence
+    predictions = np.concatenate([evidence.predictions[:1], stand_in.predictions[1:]])
+    return replace(
+        evidence, predictions=predictions, variances=np.concatenate([evidence.variances[:1], stand_in.variances[1:]])
+    )

@@ -1,0 +1,66 @@
+"""Leaving rows out by formula, for any fit that is linear in its targets or has been linearized.
+
+Such a fit leaves the residuals r = M y, where M is the identity less the hat matrix. Had a group g of rows been left
+out, its residuals would have been M_gg^-1 r_g, with the variance noise * diag(M_gg^-1). Rows are weighted beforehand.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Array, blocks
+
+BLOCK_ROWS = 2048
+LEAST_SHARE = 1e-12  # of a row that the hat matrix leaves; less than this is lost in rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """M = (I - hat hat^T) + rest rest^T, without either term whose factor is None."""
+
+    residual: Array  # (n, k): fitted less true
+    noise: Array  # (k,): the variance of a row of weight 1
+    hat: Array | None = None  # (n, p)
+    rest: Array | None = None  # (n, q)
+    lag: Array | float = 0.0  # the part of `residual` that more training would remove, and leaving out does not magnify
+
+    def left_out(self, groups: Array) -> tuple[Array, Array]:
+        """Each row's residual (n, k) without its group, and the variance (n, k) of that prediction, less the noise.
+
+        Rows whose group is negative get NaN.
+        """
+        residual = np.full(self.residual.shape, np.nan)
+        inflation = np.full(len(groups), np.nan)
+        settled = self.residual - self.lag
+        order = np.argsort(groups, kind="stable")
+        order = order[groups[order] >= 0]
+        sizes = np.bincount(groups[order])[groups[order]]
+        for size in np.unique(sizes).tolist():
+            alike = order[sizes == size].reshape(-1, size)
+            for block in blocks(len(alike), BLOCK_ROWS // size + 1):
+                rows = alike[block]
+                axes, gains, base = self._inverse(rows)
+                along = gains[..., None] * (axes.transpose(0, 2, 1) @ settled[rows])
+                residual[rows] = base * settled[rows] + axes @ along
+                inflation[rows] = base + np.einsum("gia,ga->gi", axes**2, gains)
+        return residual + self.lag, np.maximum(inflation - 1, 0)[:, None] * self.noise
+
+    def _inverse(self, rows: Array) -> tuple[Array, Array, float]:
+        """M_gg^-1 = base I + axes diag(gains) axes^T, for each of the groups `rows` (g, size)."""
+        size = rows.shape[1]
+        if self.hat is not None and self.rest is None and size > self.hat.shape[1]:  # Woodbury's identity
+            hat = self.hat[rows]
+            leverages, turn = np.linalg.eigh(hat.transpose(0, 2, 1) @ hat)
+            return hat @ turn, 1 / np.maximum(1 - leverages, LEAST_SHARE), 1.0
+        block = np.zeros((len(rows), size, size))
+        if self.hat is not None:
+            block += np.eye(size) - _gram(self.hat[rows])
+        if self.rest is not None:
+            block += _gram(self.rest[rows])
+        shares, axes = np.linalg.eigh(block)
+        least = LEAST_SHARE if self.hat is not None else 1e-16 * shares[:, -1:] + 1e-300
+        return axes, 1 / np.maximum(shares, least), 0.0
+
+
+def _gram(factors: Array) -> Array:
+    return factors @ factors.transpose(0, 2, 1)
