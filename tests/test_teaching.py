@@ -1,5 +1,6 @@
 """Heads that narrow formats cannot serve as they are, and the small stacks that they teach."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,6 +9,7 @@ import onnxruntime
 import pytest
 from exported import calibration, estimator, plain, run_c, transform
 from numpy.testing import assert_allclose, assert_array_equal
+from test_gate import PROBLEMS
 
 import mlsurrogate as ms
 from mlsurrogate.core import Network, Normalizer, Transform
@@ -71,8 +73,8 @@ def single(error=1e-2):
     return claiming(estimator(X, [head_of(Bumps.through(response(X)), [0])], 1, flat=True), error)
 
 
-def missed(got, model):
-    wanted = model.predict(FRESH)
+def missed(got, model, x=FRESH):
+    wanted = model.predict(x)
     return np.sqrt(np.mean((np.reshape(got, wanted.shape) - wanted) ** 2) / wanted.var(axis=0).mean())
 
 
@@ -228,3 +230,16 @@ def test_rows_cover_a_region_that_chance_would_never_hit():
     assert_allclose(np.abs(rows[:, 6] - 3.5), 1.5, atol=2e-12)
     assert_allclose(rows.std(axis=0), x.std(axis=0), rtol=0.3)
     assert not ms.quantize(model, correct=False).out_of_sample(x).inputs.any()
+
+
+@pytest.mark.parametrize("name", ["few_rows", "polynomial", "bump", "field"])
+def test_whatever_a_default_build_returns_leaves_in_integers_and_in_float32(name, tmp_path):
+    x, y, new, _ = PROBLEMS[name](np.random.default_rng(0))
+    model = ms.Regressor(effort="fast").fit(x, y)
+    new = new[~model.out_of_sample(new).inputs.any(axis=1)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ms.export.PrecisionWarning)  # a model may be more precise than either format
+        quantized, export = ms.quantize(model), to_c(model, tmp_path / "pump", "float")
+    narrow = run_c(export, "pump_predict", new.astype(np.float32), y[0].size)[0]
+    assert missed(quantized.predict(new), model, new) < max(model.report_.overall / 2, 0.015)
+    assert missed(narrow, model, new) < max(model.report_.overall / 2, 3e-4)
