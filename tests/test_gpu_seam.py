@@ -115,7 +115,8 @@ def test_each_activation_gives_what_it_gives_on_the_host(cupy, activation, train
 
 
 def test_a_whole_regression_runs_on_the_chosen_card_and_returns_numpy(cupy, monkeypatch):
-    model = ms.Regressor(effort="fast", use_gpu=True, gpu_id=1).fit(X, Y)
+    # With an activation, only stacks compete. Otherwise a polynomial would meet these rows before any stack is trained.
+    model = ms.Regressor(effort="fast", activation="tanh", use_gpu=True, gpu_id=1).fit(X, Y)
     assert_trained_on(cupy, 1)
     assert cupy.cuda.Device().id == 0
     saved = pickle.dumps(model)  # the stand-in's arrays refuse this
