@@ -21,8 +21,10 @@ import onnxruntime
 from emlearn.net import Wrapper
 
 import mlsurrogate as ms
+from mlsurrogate.core import warp
 from mlsurrogate.core.text import aligned
 from mlsurrogate.export import to_c, to_onnx, to_python
+from mlsurrogate.model import Stack
 
 EMLEARN_NAMES = {"tanh": "tanh", "relu": "relu", "sigmoid": "logistic", "linear": "identity"}
 DESIGNS = [
@@ -87,13 +89,15 @@ def ours(model, x, work, level="-O2"):
 def emlearns(model, x, work, level):
     """The bare network in emlearn, which has no maps, scaling or flags to compute; None if it cannot express it."""
     head, *others = model.model_.heads
-    network = head.members[0].network
+    if not isinstance(head.members[0], Stack):
+        return None
+    network, rates = head.members[0].network.unwarped()
     names = [EMLEARN_NAMES.get(getattr(layer, "activation", None)) for layer in network.layers]
     if others or len(head.members) > 1 or None in names:
         return None
     weights, biases = zip(*((matrix[:, :-1].T, matrix[:, -1]) for matrix in network.matrices()))
     (work / "peer.c").write_text(Wrapper(names, weights, biases, "loadable", "regressor").save(name="peer"))
-    n, width = head.inputs.forward(x).astype(np.float32), network.outputs
+    n, width = warp(head.inputs.forward(x), rates).astype(np.float32), network.outputs
     prototype = "int32_t peer_regress(const float *, int32_t, float *, int32_t)"
     call = f"peer_regress({{x}}, {network.inputs}, {{y}}, {width})"
     run = compiled(work / "peer.c", prototype, call, n, width, level, f"-I{emlearn.includedir}", "-w")

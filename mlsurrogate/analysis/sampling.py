@@ -63,7 +63,8 @@ def halton(rows: int, axes: int, rng: "np.random.Generator") -> Array:
     primes = (n for n in count(2) if all(n % k for k in range(2, isqrt(n) + 1)))
     points = np.zeros((axes, rows))
     for u, base in zip(points, islice(primes, axes)):
-        left, cells = np.arange(rows), 1
+        left = np.arange(rows)
+        cells = 1
         while cells < rows:
             left, digit = np.divmod(left, base)
             cells *= base

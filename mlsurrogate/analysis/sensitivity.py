@@ -81,7 +81,8 @@ def sobol_indices(
     own = built(model)
     check_number("samples", samples, 16 * REPEATS, 2**24, whole=True)
     check_number("confidence", confidence, 0.5, 0.999)
-    inputs, rng = spreads(own.inputs, distributions), np.random.default_rng(seed)
+    inputs = spreads(own.inputs, distributions)
+    rng = np.random.default_rng(seed)
     read = {j for head in own.heads for j in head.inputs.columns.tolist()}
     varied = [j for j, spread in enumerate(inputs) if j in read and not is_fixed(spread)]
     if len(varied) > MOST_INPUTS:
@@ -90,7 +91,8 @@ def sobol_indices(
         )
     if samples > (most := MOST_VALUES // ((len(varied) + 2) * len(own.outputs))):
         raise ValueError(f"{len(varied)} inputs and {len(own.outputs)} outputs allow at most samples={most}; lower it")
-    rows, quiet = -(-samples // REPEATS), ignoring(own, "warn")
+    rows = -(-samples // REPEATS)
+    quiet = ignoring(own, "warn")
     # The pilot is the one call that may warn. Centring and scaling by it spares the sums both noise and overflow.
     pilot = _outputs(own, physical(rng.random((256, len(inputs))), inputs), log)
     centre = np.where(is_constant(pilot), pilot[0], pilot.mean(axis=0))
@@ -107,7 +109,8 @@ def sobol_indices(
         for block in blocks(rows, BLOCK_VALUES // max(len(inputs), len(own.outputs)) + 1):
             a, b = np.tile(middle, (2, block.stop - block.start, 1))
             for i, j in enumerate(varied):
-                a[:, j], b[:, j] = inputs[j].ppf(shares[block, 2 * i]), inputs[j].ppf(shares[block, 2 * i + 1])
+                a[:, j] = inputs[j].ppf(shares[block, 2 * i])
+                b[:, j] = inputs[j].ppf(shares[block, 2 * i + 1])
             at_a, at_b = f(a), f(b)
             mean[repeat] += (at_a + at_b).sum(axis=0) / (2 * rows)
             square[repeat] += (at_a**2 + at_b**2).sum(axis=0) / (2 * rows)
@@ -135,7 +138,8 @@ def _ratio(part: Array, variance: Array, confidence: float) -> tuple[Array, Arra
     """The ratio of two means over the repeats, and its bounds. A constant output has indices of zero."""
     whole = np.where(variance.mean(axis=0) > 0, variance.mean(axis=0), np.inf)
     index = part.mean(axis=0) / whole
-    z, freedom = NormalDist().inv_cdf((1 + confidence) / 2), REPEATS - 1
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    freedom = REPEATS - 1
     student = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)  # Fisher's series
     reach = student * np.std(part - index * variance, axis=0, ddof=1) / whole / np.sqrt(REPEATS)
     return index.clip(0, 1), np.clip([index - reach, index + reach], 0, 1)

@@ -44,7 +44,8 @@ def suggest_samples(
     own = ignoring(built(model), "warn", "clip", "nan", "raise")
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
     check_number("seed", seed, 0, whole=True)
-    inputs, (x, y, lacking) = spreads(own.inputs, distributions), _runs(own, model.rows(x)[0], y)
+    inputs = spreads(own.inputs, distributions)
+    (x, y, lacking) = _runs(own, model.rows(x)[0], y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
@@ -118,9 +119,11 @@ def _curvature_and_width(model: Model, scale: Transform, x: Array, near_x: Array
 
 def _deviations(model: Model, x: Array) -> tuple[Array, Array]:
     """The variance (n,) over all outputs, and a unit vector (n, AXES) for each row; their products are correlations."""
-    total, taken = np.zeros((len(x), AXES)), 0
+    total = np.zeros((len(x), AXES))
+    taken = 0
     for head in (head for head in model.heads if head.calibration.floor.any()):  # a class or a sign has none
-        size, count = np.ones(len(head.outputs)), 0
+        size = np.ones(len(head.outputs))
+        count = 0
         if model.field is not None and model.serves_field(head):
             size = head.outputs.normalizer.scale * rms(model.field.basis[head.outputs.columns - len(model.outputs)], 1)
         for rows in model.row_blocks(len(x)):

@@ -44,7 +44,9 @@ class Linear(Activation):
 
 
 class Sigmoid(Activation):
-    name, bounds, gain = "sigmoid", (0.0, 1.0), 2.0
+    name = "sigmoid"
+    bounds = (0.0, 1.0)
+    gain = 2.0
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         _logistic(z, out)
@@ -54,7 +56,8 @@ class Sigmoid(Activation):
 
 
 class Tanh(Activation):
-    name, bounds = "tanh", (-1.0, 1.0)
+    name = "tanh"
+    bounds = (-1.0, 1.0)
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
@@ -65,7 +68,9 @@ class Tanh(Activation):
 
 
 class ReLU(Activation):
-    name, bounds, gain = "relu", (0.0, np.inf), 2**0.5
+    name = "relu"
+    bounds = (0.0, np.inf)
+    gain = 2**0.5
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
@@ -77,7 +82,8 @@ class ReLU(Activation):
 
 
 class LeakyReLU(Activation):
-    name, gain = "leaky_relu", 2**0.5
+    name = "leaky_relu"
+    gain = 2**0.5
     leak: ClassVar[float] = 0.01
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
@@ -93,7 +99,8 @@ class LeakyReLU(Activation):
 class SiLU(Activation):
     """z sigmoid(z): a smooth ReLU, for responses that are close to linear or grow without bound."""
 
-    name, gain = "silu", 2**0.5
+    name = "silu"
+    gain = 2**0.5
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         _logistic(z, out)
@@ -108,7 +115,8 @@ class SiLU(Activation):
 class Squareplus(Activation):
     """(z + sqrt(z^2 + 4)) / 2 - 1: a smooth ReLU through the origin that costs only a square root (Barron, 2021)."""
 
-    name, gain = "squareplus", 2**0.5
+    name = "squareplus"
+    gain = 2**0.5
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
@@ -126,7 +134,8 @@ class Squareplus(Activation):
 class Sine(Activation):
     """sin(z), for responses that oscillate or are very smooth."""
 
-    name, bounds = "sin", (-1.0, 1.0)
+    name = "sin"
+    bounds = (-1.0, 1.0)
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
@@ -138,7 +147,8 @@ class Sine(Activation):
 class Exp(Activation):
     """exp(z), for a response that spans decades. It is constant beyond z = 80, so that float32 can hold it."""
 
-    name, bounds = "exp", (0.0, np.inf)
+    name = "exp"
+    bounds = (0.0, np.inf)
     top: ClassVar[float] = 80.0
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:

@@ -22,7 +22,8 @@ def inlet(x: Array) -> Array:
 
 def matrices(layers: Sequence[Layer], flat: Array) -> list[Array]:
     """View the first axis of `flat` as one matrix a layer, of that layer's `shape`."""
-    views, start = [], 0
+    views = []
+    start = 0
     for layer in layers:
         views.append(flat[start : start + layer.size].reshape(*layer.shape, *flat.shape[1:]))
         start += layer.size
@@ -41,8 +42,12 @@ class Tape:
         self.rows = -1
 
     def _allocate(self, like: Array, rows: int) -> None:
-        self.xp, self.rows = namespace(like), rows
-        self.values, self.outputs, self.slopes, self.deltas = [], [], [], []
+        self.xp = namespace(like)
+        self.rows = rows
+        self.values = []
+        self.outputs = []
+        self.slopes = []
+        self.deltas = []
         for layer in self.layers:
             room = empty_aligned((3 * layer.units + 1, rows), like)
             room[-1] = 1
@@ -61,11 +66,14 @@ class Tape:
         """Run an `inlet` through the layers' matrices and return the outputs (m, n). `backward` needs the slopes."""
         if h.shape[1] != self.rows:
             self._allocate(weights[0], h.shape[1])
-        self.weights, self.inputs = weights, [h, *self.values]
+        self.weights = weights
+        self.inputs = [h, *self.values]
         if self.warped:
             self._warp(h[:-1], self.outputs[0])
         for i, layer in enumerate(self.layers[self.first :], self.first):
-            h, out, activation = self.inputs[i], self.outputs[i], self.activations[i]
+            h = self.inputs[i]
+            out = self.outputs[i]
+            activation = self.activations[i]
             if self.linear[i]:
                 weights[i].dot(h, out)
             elif activation:
@@ -89,7 +97,8 @@ class Tape:
     def warp_slopes(self) -> Array:
         """The slope of each warped input u with respect to its weight. Most passes never ask for it."""
         if self._warp_slopes is None:
-            n, u = self.inputs[0][:-1], self.outputs[0]
+            n = self.inputs[0][:-1]
+            u = self.outputs[0]
             self._warp_slopes = SIZE * (n * u + (n - u) / self.rates)
         return self._warp_slopes
 

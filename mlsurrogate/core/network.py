@@ -36,7 +36,8 @@ class Network:
         A single activation is for the hidden layers, and the last is then linear; a list names every dense layer.
         """
         check_choice("initializer", initializer, INITIALIZERS)
-        stack, generator = lay_out(inputs, layers, activation), np.random.default_rng(rng)
+        stack = lay_out(inputs, layers, activation)
+        generator = np.random.default_rng(rng)
         drawn = [INITIALIZERS[initializer](layer, generator).ravel() for layer in stack if isinstance(layer, Dense)]
         weights = np.concatenate(drawn)
         return cls(stack, weights, np.ones(weights.size, dtype=bool))
@@ -100,8 +101,10 @@ class Network:
 
     def __call__(self, x: Array) -> Array:
         """Evaluate rows x (n, inputs) to (n, outputs)."""
-        y, tape = np.empty((len(x), self.outputs)), Tape(self.layers)
-        weights, widest = self.matrices(), max(layer.units for layer in self.layers)
+        y = np.empty((len(x), self.outputs))
+        tape = Tape(self.layers)
+        weights = self.matrices()
+        widest = max(layer.units for layer in self.layers)
         for rows in blocks(len(x), max(LAYER_VALUES // widest, 128)):
             y[rows] = tape.forward(weights, inlet(x[rows]), slopes=False).T
         return y

@@ -90,7 +90,8 @@ def _measure(t: Array, shift_rule: str, scale_rule: str) -> tuple[Array, Array]:
 def _alike(t: Array) -> list[Array]:
     """Pool the columns: the first one left over takes all that resemble it."""
     mean, std = SHIFTS["mean"](t), SCALES["std"](t)
-    pools, left = [], np.arange(t.shape[1])
+    pools = []
+    left = np.arange(t.shape[1])
     while left.size:
         tolerance = ALIKE * std[left[0]]
         near = (np.abs(mean[left] - mean[left[0]]) <= tolerance) & (np.abs(std[left] - std[left[0]]) <= tolerance)

@@ -83,7 +83,8 @@ class Ranges:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The finite limits within which each column's policy has nothing to do."""
-        cases, largest = [self.policies == "warn", self.policies == "ignore"], np.finfo(float).max
+        cases = [self.policies == "warn", self.policies == "ignore"]
+        largest = np.finfo(float).max
         return (
             np.select(cases, [self.quiet_low, -largest], self.low),
             np.select(cases, [self.quiet_high, largest], self.high),
@@ -115,15 +116,16 @@ class Ranges:
         """Act on `raise`, and return what `warn` has to say about the rows p (n, k), if anything."""
         beyond = (p < self.bounds[0]) | (p > self.bounds[1])
         refused, warned = self.policies == "raise", self.policies == "warn"
-        if self.side == "input" and (bad := ~np.isfinite(p) & (refused | warned)).any():
-            row, j = np.argwhere(bad)[0]
+        unknown = ~np.isfinite(p) & (refused | warned)
+        if self.side == "input" and unknown.any():
+            row, j = np.argwhere(unknown)[0]
             raise ValueError(
                 f"input {self.names[j]!r} is {p[row, j]} in row {first_row + row}; remove rows with NaN or inf, "
                 "or build with out_of_sample='nan' to get NaN for them"
             )
-        if (bad := beyond & refused).any():
-            raise OutOfSampleError(self._describe(p, bad, first_row))
-        return self._describe(p, bad, first_row) if (bad := beyond & warned).any() else ""
+        if (beyond & refused).any():
+            raise OutOfSampleError(self._describe(p, beyond & refused, first_row))
+        return self._describe(p, beyond & warned, first_row) if (beyond & warned).any() else ""
 
     def _describe(self, p: Array, bad: Array, first_row: int) -> str:
         row, j = np.argwhere(bad)[0]
@@ -158,7 +160,8 @@ def _warning_bounds(p: Array, low: float, high: float, side: str) -> tuple[float
         margins = OUTPUT_MARGIN * (ends - ends[::-1])
     else:
         t = scale.forward(np.unique(known))
-        ends, reach = t[[0, -1]], WIDEST_MARGIN * abs(t[-1] - t[0])
+        ends = t[[0, -1]]
+        reach = WIDEST_MARGIN * abs(t[-1] - t[0])
         # A few levels, each visited many times, are a design: no sample falls beyond them by chance.
         levels = len(t) <= 2 * TAIL and len(t) < len(p) / 2
         inner = min(TAIL, len(t)) - 1

@@ -47,7 +47,9 @@ static uint32_t {name}(const uint8_t *stream, int bits, uint32_t k)
 
 def _narrowest(data: Array) -> Array:
     """Integers in the smallest type that holds them."""
-    kinds, low, high = (np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64), data.min(), data.max()
+    kinds = (np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64)
+    low = data.min()
+    high = data.max()
     return data.astype(next(kind for kind in kinds if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max))
 
 
@@ -70,7 +72,9 @@ class CWriter(Writer):
 
     def __init__(self, prefix: str, real: str = "double") -> None:
         super().__init__()
-        self.prefix, self.real, self.suffix = prefix, real, "f" * (real == "float")
+        self.prefix = prefix
+        self.real = real
+        self.suffix = "f" * (real == "float")
         self.helpers: dict[str, str] = {}
         self.functions: list[str] = []
         self.most_spelled = SPELLED_OUT
@@ -111,7 +115,8 @@ class CWriter(Writer):
 
     def type(self, *values: Value) -> str:
         """The type that holds all these values at their worst."""
-        kinds, peak = {value.kind for value in values}, max(value.peak.max() for value in values)
+        kinds = {value.kind for value in values}
+        peak = max(value.peak.max() for value in values)
         return self.real if "f" in kinds else "int" if kinds == {"b"} else "int32_t" if peak < 2**31 else "int64_t"
 
     def add(self, function: Function, signature: str = "") -> None:
@@ -121,7 +126,9 @@ class CWriter(Writer):
             self.most_spelled = 0  # each block would be under the limit, but not their sum
         scalar = {node.data for member in function.family() for node in member.nodes if node.op == "each"}
         for member in function.family():
-            given, result, name = self.type(member.input), self.type(member.result), self.spelled(member.name)
+            given = self.type(member.input)
+            result = self.type(member.result)
+            name = self.spelled(member.name)
             if member in scalar:
                 opening = f"static inline {result} {name}({given} in)"
             else:
@@ -139,7 +146,8 @@ class CWriter(Writer):
         stored += [node.args[0] for node in nodes if node.op in ("dense", "matmul")]
         stored += [arg for node in nodes if node.op == "call" for arg in node.args]
         stored += [node.args[1] for node in nodes if node.op == "rows"]
-        self.names, lines = self.variables(function, stored), []
+        self.names = self.variables(function, stored)
+        lines = []
         self.names |= {node: node.name for node in nodes if node.op == "input"}
         self.names[function.input] = "in"
         self.scalars = {node for node in self.names if node.width == 1 and (scalar or node.op != "input")}
@@ -171,7 +179,8 @@ class CWriter(Writer):
         return _loop(node.width, f"{target}[{f'{start} + ' * bool(start)}i] = {bare(self.read(node, 'i'))};")
 
     def _statement(self, node: Value, name: str) -> list[str]:
-        kind, first = self.type(node), node.args[0]
+        kind = self.type(node)
+        first = node.args[0]
         declared, cell = (
             (f"{kind} {name};", name) if node.width == 1 else (f"{kind} {name}[{node.width}];", f"{name}[i]")
         )
@@ -203,10 +212,14 @@ class CWriter(Writer):
         return "&" * (node in self.scalars) + self.names[node]
 
     def _float_sums(self, node: Value, z: str) -> list[str]:
-        (h, biases), weights, units = node.args, node.data.weights, node.width
+        (h, biases) = node.args
+        weights = node.data.weights
+        units = node.width
         if weights.all() or np.count_nonzero(weights) > self.most_spelled:
-            name, stride = self.array(weights.T.copy(), "weights"), f"{units}{'L' * (weights.size >= 2**15)}"
-            lines, grouped = [_loop(units, f"{z}[i] = {self.read(biases, 'i')};")], h.width // LANES * LANES
+            name = self.array(weights.T.copy(), "weights")
+            stride = f"{units}{'L' * (weights.size >= 2**15)}"
+            lines = [_loop(units, f"{z}[i] = {self.read(biases, 'i')};")]
+            grouped = h.width // LANES * LANES
             # Inputs come four at a time, or each addition would wait for the last to reach memory.
             for start, stop, step in ((0, grouped, LANES), (grouped, h.width, 1)):
                 sources = ["j", *(f"(j + {k})" for k in range(1, step))]
@@ -222,23 +235,29 @@ class CWriter(Writer):
 
     def _products(self, node: Value, z: str) -> list[str]:
         units, inputs = node.data.weights.shape
-        weights, columns = self.array(node.data.weights, "weights"), node.width // units
+        weights = self.array(node.data.weights, "weights")
+        columns = node.width // units
         term = f"{weights}[{inputs}L * i + j] * {self.read(node.args[0], f'{columns}L * j + k')}"
         added = _loop(columns, f"{z}[{columns}L * i + k] += {term};", "k")
         return [_loop(node.width, f"{z}[i] = 0;"), _loop(units, _block([_loop(inputs, _block([added]), "j")]))]
 
     def _integer_sums(self, node: Value, z: str) -> list[str]:
         """Store the whole matrix, or list the weights that are not zero, whichever is smaller."""
-        (h, biases), kind = node.args, self.type(node)
+        (h, biases) = node.args
+        kind = self.type(node)
         links: Links = node.data
-        live, shifts = links.weights != 0, np.broadcast_to(links.shifts, links.weights.shape)
-        shift_bits, ends, sources = int(shifts.max()).bit_length(), np.cumsum(live.sum(axis=1)), np.nonzero(live)[1]
+        live = links.weights != 0
+        shifts = np.broadcast_to(links.shifts, links.weights.shape)
+        shift_bits = int(shifts.max()).bit_length()
+        ends = np.cumsum(live.sum(axis=1))
+        sources = np.nonzero(live)[1]
         listing = len(sources) * (h.width - 1).bit_length() + 8 * _narrowest(ends).nbytes
         if h.width > 1 and listing < (live.size - len(sources)) * (links.bits + shift_bits):
             source = self._field(sources, (h.width - 1).bit_length(), "links")
             inner = f"for (; k < {self.array(ends, 'links')}[i]; k++)"
         else:
-            source, live = "j", np.ones_like(live)
+            source = "j"
+            live = np.ones_like(live)
             inner = _loop(h.width, "", "j").replace("j++", "j++, k++").strip()
         if links.bits % 8 or links.bits == 24:
             half = 2 ** (links.bits - 1)
@@ -290,7 +309,9 @@ class CWriter(Writer):
             )
         if node.op in ("take", "rows"):
             return self.read(node.args[0], i)
-        args, kind, work = [self.read(arg, i) for arg in node.args], self.type(node), self.type(node, *node.args)
+        args = [self.read(arg, i) for arg in node.args]
+        kind = self.type(node)
+        work = self.type(node, *node.args)
         listed = ", ".join(map(bare, args))
         if node.op == "right_shift" and node.args[1].peak.max() > 31:  # C cannot shift by a type's whole width
             work = "int64_t"

@@ -54,7 +54,8 @@ def _hypot(a: Any, b: Any) -> Any:
 
 
 def _sinh(x: Any) -> Value:
-    half, s = np.exp(abs(x) * 0.5), x * x
+    half = np.exp(abs(x) * 0.5)
+    s = x * x
     series = x + x * s / 6.0 * (s / 20.0 * (s / 42.0 * (s / 72.0 + 1.0) + 1.0) + 1.0)
     return where(s < 0.01, series, np.sign(x) * (half * 0.5 * half - 0.5 / (half * half)))
 

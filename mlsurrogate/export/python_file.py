@@ -148,12 +148,15 @@ ONE_HOT = '''def predict(x):
 
 def to_python(model: Any, path: PathLike) -> Export:
     """Write a Regressor or Classifier as one Python file with `predict` and `out_of_sample`, which needs only numpy."""
-    built, writer = model_of(model, "to_python"), _Python()
+    built = model_of(model, "to_python")
+    writer = _Python()
     functions = [writer.define(function) for function in describe(built).family()]
     if built.classes is None:
-        methods, more = [REGRESS.format(".T[0]" if built.flat else "")], ""
+        methods = [REGRESS.format(".T[0]" if built.flat else "")]
+        more = ""
     else:
-        methods, more = [PROBABILITIES, LABELS if built.flat else ONE_HOT], "\npredict_proba(x)   follows CLASSES"
+        methods = [PROBABILITIES, LABELS if built.flat else ONE_HOT]
+        more = "\npredict_proba(x)   follows CLASSES"
     top = OPENING.format(inputs=len(built.inputs), more=more) + "\n" + "\n".join(_column_lists(built)) + "\n"
     text = "\n\n".join([top, *methods, HELPERS, *functions, writer.declarations()])
     return write({Path(path): text.encode()})

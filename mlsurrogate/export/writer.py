@@ -83,7 +83,9 @@ class Writer:
     @staticmethod
     def variables(function: Function, also: Iterable[Value] = ()) -> dict[Value, str]:
         """Name the values that are named, shared or in `also`, in order. The others are written where they are read."""
-        nodes, kept, names = function.nodes, function.shared().union(also), {function.input: function.input.name}
+        nodes = function.nodes
+        kept = function.shared().union(also)
+        names = {function.input: function.input.name}
         taken = Counter(names.values())
         for node in nodes:
             if node.op not in ("constant", "input") and (node.name or node in kept):

@@ -12,7 +12,8 @@ from .values import Formula, Value, apply, argument, elementwise, function, wher
 class _Buffer(np.lib.mixins.NDArrayOperatorsMixin):
     """Lets `Activation.apply`, which writes into its caller's arrays, run on a graph."""
 
-    size, dtype = 1, np.dtype(float)
+    size = 1
+    dtype = np.dtype(float)
 
     def __init__(self, value: Any = None) -> None:
         self.value = value

@@ -73,7 +73,8 @@ def chained(y: Value, known: Mapping[Value, Value]) -> Value:
 
 def gradients(y: Value, variables: Sequence[Value]) -> list[Value]:
     """For each variable, the slopes of all of y with respect to it, as the transposed Jacobian."""
-    nodes, found = _between(variables, y), {y: rows(np.eye(y.width), y)}
+    nodes = _between(variables, y)
+    found = {y: rows(np.eye(y.width), y)}
     moving = set(nodes)
     for node in reversed(nodes):
         if node in found and node.op != "rows" and moving.intersection(node.args):
@@ -91,7 +92,8 @@ def scattered(terms: Value, places: Array, width: int, count: int = 1) -> Value:
     """Add up terms, `count` numbers each, at their places among `width`. This undoes a take, for slopes."""
     filled, first, repeats = np.unique(places, return_index=True, return_counts=True)
     if repeats.max() > FEW_REPEATS:
-        terms, places = matmul(filled[:, None] == places, terms), filled
+        terms = matmul(filled[:, None] == places, terms)
+        places = filled
     elif repeats.max() > 1:  # without a matrix, whose zeros would spread an infinite slope
         halves = first, np.setdiff1d(np.arange(len(places)), first)
         return reduce(add, (scattered(terms[_spread(own, count)], places[own], width, count) for own in halves))

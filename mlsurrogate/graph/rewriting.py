@@ -14,7 +14,8 @@ def substituted(result: Value, formulas: Mapping[str, Formula]) -> Value:
     """The same graph with these formulas in place of the functions of one number that they name."""
     new: dict[Value, Value] = {}
     for node in ordered([result]):
-        args, name = [new[arg] for arg in node.args], _name(node)
+        args = [new[arg] for arg in node.args]
+        name = _name(node)
         new[node] = formulas[name](*args).named(node.name) if name in formulas else node.reading(args)
     return new[result]
 

@@ -1,4 +1,4 @@
-"""What a model computes, as a graph that the writers of C, ONNX and Python read and that numpy can run.
+"""The nodes and functions of a graph, and a plain way to run them in numpy.
 
 A `Value` stands for an array (rows, width) and records the numpy calls made on it. So the maps, activations and
 policies of `core` describe themselves: `Log().forward(value)` returns the graph of a log10.
@@ -50,7 +50,12 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     held = False
 
     def __init__(self, op: str, args: Sequence["Value"], width: int, kind: str, data: Any = None, peak: Any = None):
-        self.op, self.args, self.width, self.kind, self.data, self.name = op, tuple(args), width, kind, data, ""
+        self.op = op
+        self.args = tuple(args)
+        self.width = width
+        self.kind = kind
+        self.data = data
+        self.name = ""
         self.peak = np.broadcast_to(np.asarray(peak, dtype=float), width) if kind == "i" else _ones(width)
         if kind == "i" and self.peak.max(initial=0) > 2.0**63 * (1 - 1e-9):
             raise OverflowError(f"{op} could overflow 64 bits")
@@ -330,7 +335,8 @@ def dense(h: Value, weights: Links | Array, biases: Array | float = 0.0) -> Valu
         return rows(biases, h)
     if len(read) <= FEW_READ * h.width:
         shifts = np.broadcast_to(links.shifts, links.weights.shape)
-        h, links = h[read], Links(links.weights[:, read], links.bits, shifts[:, read])
+        h = h[read]
+        links = Links(links.weights[:, read], links.bits, shifts[:, read])
     peak = np.abs(links.matrix.astype(float)) @ h.peak + np.abs(biases) if h.kind == "i" else None
     return Value("dense", [h, constant(biases, "biases")], len(biases), h.kind, links, peak)
 

@@ -26,7 +26,8 @@ class ErrorScale:
         maps: by output, a map in place of its `natural_scale`.
         """
         own = tuple(m or _natural(p[np.isfinite(p)]) for m, p in zip(maps or [None] * y.shape[1], y.T))
-        transform, parts = replace(Transform.identity(np.arange(y.shape[1])), maps=own), []
+        transform = replace(Transform.identity(np.arange(y.shape[1])), maps=own)
+        parts = []
         for block in blocks(y.shape[1], BLOCK_VALUES // max(len(y), 1) + 1):
             with np.errstate(all="ignore"):
                 t = transform.select(np.arange(block.start, block.stop)).mapped(y)

@@ -50,7 +50,9 @@ class Evaluation:
     """
 
     def __init__(self, model: Structure, p: Value, formulas: Mapping[str, Formula] | None = None) -> None:
-        self.model, self.p, self._formulas = model, p, formulas
+        self.model = model
+        self.p = p
+        self._formulas = formulas
         self._entries, self._places = _distinct_entries(model)
         self._read = p[self._entries.columns]
         self._mapped = by_map(self._entries.maps, self._read, "forward")
@@ -90,7 +92,8 @@ class Evaluation:
         A model is narrowest at its heads' means. Each head is swept by itself, so the cost does not grow with the
         product of inputs and outputs, and an infinite slope of a map stays with the heads that read it.
         """
-        known, count = {}, self.p.width
+        known = {}
+        count = self.p.width
         if not len(self._entries):
             return rows(np.zeros(self.outputs.width * count), self.p)
         (rates,) = gradients(self._normalized.across("sum"), [self._read])  # each entry depends on one column

@@ -41,9 +41,11 @@ def field_variance(model: Structure, variance: Value) -> Value:
 
 def interval(found: Evaluation, levels: Value) -> Ends:
     """The ends for each output, with no policy on either side."""
-    model, variance = found.model, variances(found)
+    model = found.model
+    variance = variances(found)
     _, signs, coefficients = model.wiring
-    of_tail, of_field = _tail_ends(found, variance, levels), [None, None]
+    of_tail = _tail_ends(found, variance, levels)
+    of_field = [None, None]
     if model.field is not None:  # which has a calibration of its own
         half_width = levels[-2] * _root(field_variance(model, variance) + model.field.calibration.floor**2)
         values = physical(model.tail, found.centre)[coefficients]
@@ -61,7 +63,9 @@ def _root(variance: Any) -> Any:
 
 
 def _tail_ends(found: Evaluation, variance: Value, levels: Value) -> Ends:
-    heads, tail, centre = found.model.heads, found.model.tail, found.centre
+    heads = found.model.heads
+    tail = found.model.tail
+    centre = found.centre
     owners = np.repeat(np.arange(len(heads)), [len(head.outputs) for head in heads])
     half_width = levels[owners] * _root(join(_squared_floor(found, i) for i in range(len(heads))) + variance)
     ends = _sorted(tail, [physical(tail, centre - half_width), physical(tail, centre + half_width)])
@@ -79,7 +83,8 @@ def _tail_ends(found: Evaluation, variance: Value, levels: Value) -> Ends:
 
 def _squared_floor(found: Evaluation, i: int) -> Any:
     head = found.model.heads[i]
-    floor, noise = np.broadcast_to(head.calibration.floor, len(head.outputs)), head.calibration.noise
+    floor = np.broadcast_to(head.calibration.floor, len(head.outputs))
+    noise = head.calibration.noise
     return rows(floor**2, found.p) if noise is None else np.exp(found.at(i, noise.mean) * 2.0) * floor**2
 
 

@@ -44,7 +44,8 @@ class Structure:
         """Entries of `tail`: those that fill an output, the signs that multiply one, and the coefficients."""
         signs_last = np.argsort([isinstance(m, Sign) for m in self.tail.maps], kind="stable")
         slots, places = np.unique(self.tail.columns[signs_last], return_index=True)
-        first, is_output = signs_last[places], slots < len(self.outputs)
+        first = signs_last[places]
+        is_output = slots < len(self.outputs)
         fills = first[is_output & ~np.isin(slots, [] if self.field is None else self.field.outputs.columns)]
         return fills, np.setdiff1d(np.arange(len(self.tail)), [*fills, *first[~is_output]]), first[~is_output]
 

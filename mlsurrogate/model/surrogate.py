@@ -75,7 +75,8 @@ class Model(Structure):
 
     def out_of_sample(self, x: Array) -> Flags:
         """Flag each input outside its range or the region, and each output outside its range before its policy acts."""
-        inputs, outputs = np.empty(x.shape, dtype=bool), np.empty((len(x), len(self.outputs)), dtype=bool)
+        inputs = np.empty(x.shape, dtype=bool)
+        outputs = np.empty((len(x), len(self.outputs)), dtype=bool)
         for rows in blocks(len(x), self._values.most_rows):
             found = settled(self, x[rows], self._results(self.inputs.clipped(x[rows])), IN_LIBRARY)
             inputs[rows], outputs[rows] = found["inputs_outside"], found["outputs_outside"]
@@ -103,7 +104,8 @@ class Model(Structure):
         self, compiled: Compiled, x: Array, names: Sequence[str], levels: Array | None = None
     ) -> dict[str, Array]:
         """These results after the policies have acted on them."""
-        count, answers = len(x), {}
+        count = len(x)
+        answers = {}
         for name in names:
             answers[name] = np.empty((count, compiled.widths[name]))
         if 0 < count <= compiled.most_rows:

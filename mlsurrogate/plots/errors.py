@@ -48,11 +48,13 @@ def error_histogram(
     known = np.isfinite(error) & np.isfinite(found.x[:, along]).all(axis=1)
     if not known.any():
         raise ValueError(f"no row has a finite {'relative ' * relative}error of {found.outputs[k]!r}")
-    error, places = error[known], found.x[known][:, along].T
+    error = error[known]
+    places = found.x[known][:, along].T
     if bins is None:
         bins = int(np.clip(np.sqrt(len(error)) / (1, 2, 2.5)[len(along)], 5, 50))
     check_number("bins", bins, 1, 1000, whole=True)
-    ax, label = axes(ax), f"{'relative ' * relative}error of {plain(found.outputs[k])}"
+    ax = axes(ax)
+    label = f"{'relative ' * relative}error of {plain(found.outputs[k])}"
     edges = []
     for side, j, p in zip("xy", along, places):
         getattr(ax, f"set_{side}scale")(**input_scale(p, Ranges.fit(p[:, None]).even_in_log[0]))
@@ -74,7 +76,8 @@ def error_histogram(
 
 def _even_edges(axis: Any, p: Array, bins: int) -> Array:
     """Edges of bins that hold all of p and look equally wide on this axis."""
-    scale, ends = axis.get_transform(), (p.min(), p.max())
+    scale = axis.get_transform()
+    ends = (p.min(), p.max())
     if ends[0] == ends[1]:
         ends = axis.get_major_locator().nonsingular(*ends)
     low, high = scale.transform(np.array(ends))
@@ -118,8 +121,10 @@ def _draw_cells(ax: Axes, places: Array, edges: list[Array], error: Array) -> Ax
 def predicted_against_true(model: Any, x: Any, y: Any, output: int | str = 0, *, ax: Axes | None = None) -> Axes:
     """One point a row, on the output's natural scale. The model is anything with `predict`."""
     found = Comparison.of(model, x, y)
-    k, ax = position("output", output, found.outputs), axes(ax)
-    known, name = np.isfinite(found.error[:, k]), plain(found.outputs[k])
+    k = position("output", output, found.outputs)
+    ax = axes(ax)
+    known = np.isfinite(found.error[:, k])
+    name = plain(found.outputs[k])
     truth, predicted = found.truth[known, k], found.predicted[known, k]
     scale = output_scale(truth)
     if scale["value"] == "log" and predicted.min() <= 0:  # a log axis would hide just the worst predictions
@@ -144,7 +149,8 @@ def confusion_matrix(model: Any, x: Any, y: Any, *, ax: Axes | None = None) -> A
     if len(truth) != len(predicted):
         raise ValueError(f"x has {len(predicted)} rows but y has {len(truth)}")
     counts = np.nan_to_num(truth).T @ np.nan_to_num(predicted)
-    shares, ax = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), axes(ax)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    ax = axes(ax)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(image, ax=ax, label="share of the true class", format=PercentFormatter(1))
     if len(classes) <= MOST_WRITTEN_CLASSES:

@@ -30,7 +30,8 @@ def input_sweep(
     limits: the ends of the sweep; by default the training range. What lies beyond that range is shaded.
     """
     own = built(model)
-    j, names = position("input", input, own.inputs.names), own.outputs.names
+    j = position("input", input, own.inputs.names)
+    names = own.outputs.names
     trained = Spread.of(own.inputs, j)
     low, high = (trained.low, trained.high) if limits is None else limits
     if not -np.inf < low < high < np.inf:
@@ -50,7 +51,8 @@ def input_sweep(
         ax.set_yscale(**output_scale(y[np.isfinite(y)]))
         ax.set_ylabel(plain(names[k]))
     else:
-        y, ax = own.predict(x), axes(ax)
+        y = own.predict(x)
+        ax = axes(ax)
         for shown in range(len(names)) if output is None else [k]:
             ax.plot(p, y[:, shown], label=f" {plain(names[shown])}")  # or a legend would skip a name like _a
         ax.set_ylabel("probability")

@@ -34,7 +34,8 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     i = position("head", head, served)
     chosen = own.heads[i]
     check_number("member", member, 0, len(chosen.members) - 1, whole=True)
-    drawn, ax = chosen.members[member], axes(ax)
+    drawn = chosen.members[member]
+    ax = axes(ax)
     kept = _own_entries(drawn, chosen.inputs)
     if isinstance(drawn, Stack):
         net, rates = drawn.reading(kept).network.unwarped()
@@ -86,8 +87,10 @@ def _draw_links(ax: Axes, net: Network, heights: list[Array], weighted: bool) ->
         target, source = np.nonzero(weights)
         strongest = np.argsort(np.abs(weights[target, source]))[-MOST_LINKS:]
         target, source = target[strongest], source[strongest]
-        w, starts = weights[target, source], np.full(len(source), depth)
-        size, crowding = np.abs(w) / np.abs(w).max(initial=0), min(1, np.sqrt(150 / max(len(w), 1)))
+        w = weights[target, source]
+        starts = np.full(len(source), depth)
+        size = np.abs(w) / np.abs(w).max(initial=0)
+        crowding = min(1, np.sqrt(150 / max(len(w), 1)))
         lines = np.array([[starts, heights[depth][source]], [starts + 1, heights[depth + 1][target]]]).transpose(
             2, 0, 1
         )
@@ -101,7 +104,9 @@ def _write_names(ax: Axes, end: Transform, names: Sequence[str], depth: int, hei
     """Beside the units of the first or the last layer, each under its map."""
     if not 0 < len(end) <= MOST_NAMES:
         return
-    side, offset, size = "left" if depth else "right", (9 if depth else -9, 0), min(10, 220 / len(end))
+    side = "left" if depth else "right"
+    offset = (9 if depth else -9, 0)
+    size = min(10, 220 / len(end))
     for j, m, rate, height in zip(end.columns, end.maps, rates, heights):
         text = ("warped " if rate else "") + plain(names[j] if isinstance(m, Direct) else f"{m.name}({names[j]})")
         ax.annotate(text, (depth, height), offset, textcoords="offset points", ha=side, va="center", size=size)

@@ -56,7 +56,8 @@ def load(path: folder.PathLike) -> tuple[Model, Settings]:
 
 def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     """Take a model apart into a TOML document and named arrays."""
-    out, report = _Encoder(), model.report
+    out = _Encoder()
+    report = model.report
     document: dict[str, Any] = {"flat": model.flat, "named": [model.inputs.named, model.outputs.named]}
     for ranges in (model.inputs, model.outputs):
         key = SIDES[ranges.side]
@@ -101,7 +102,8 @@ class _Encoder:
         return self.lists(prefix, {f"{side}_{key}": value for key, value in zip(TRANSFORM_KEYS, values)})
 
     def head(self, number: int, head: Head, told: HeadReport) -> dict[str, Any]:
-        prefix, calibration = f"head{number}", head.calibration
+        prefix = f"head{number}"
+        calibration = head.calibration
         self.keep(prefix, floor=calibration.floor, quantiles=calibration.quantiles)
         table = {"number": number, **asdict(told)}
         table["members"] = [self.member(member) for member in head.members]
@@ -157,7 +159,8 @@ def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     if document["format"] < 3:
         document, arrays = upgraded(document, arrays)
     inputs, outputs = (_ranges(document, arrays, side, named) for side, named in zip(SIDES, document["named"]))
-    field, slots = None, len(outputs)
+    field = None
+    slots = len(outputs)
     if "field" in document:
         part = _Part("field", document["field"], arrays)
         ending = part.transform("output", slots)
@@ -251,7 +254,9 @@ class _Part:
         return Calibration(self.array("floor", (count,)), self.array("quantiles", COVERAGES.shape), noise)
 
     def head(self, inputs: int, slots: int) -> Head:
-        start, ending, noise = self.transform("input", inputs), self.transform("output", slots), None
+        start = self.transform("input", inputs)
+        ending = self.transform("output", slots)
+        noise = None
         if "noise" in self.table:
             (noise,) = self.members("noise", len(start), len(ending))
         members = self.members("members", len(start), len(ending))

@@ -16,7 +16,8 @@ WITH_PARAMETER = ("offset_log", "asinh")  # every other map stood beside a 0
 
 def upgraded(old: Mapping[str, Any], old_arrays: Mapping[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:
     """The document and the arrays of the same model in format 3."""
-    document, arrays = deepcopy(dict(old)), dict(old_arrays)
+    document = deepcopy(dict(old))
+    arrays = dict(old_arrays)
     _number_columns(document)
     document["region"] = []
     ends = {f"head{i}": table for i, table in enumerate(document["heads"])}

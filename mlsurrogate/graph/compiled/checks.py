@@ -27,7 +27,8 @@ class Checks:
         checked, unchecked = {}, {}
         for name, value in function.results.items():
             if value.width > WIDE and name not in limits:
-                checked[f"sum of {name}"], unchecked[name] = value.across("sum"), value
+                checked[f"sum of {name}"] = value.across("sum")
+                unchecked[name] = value
             elif name not in alternatives:
                 checked[name] = value
         checked |= {name: function.results[name] for name in alternatives}

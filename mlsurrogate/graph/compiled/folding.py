@@ -72,7 +72,8 @@ class Form:
 def folded(function: Function, rows: int) -> tuple[list[Step], Array]:
     """The steps for a flattened function on about this many rows, and the registers of its results side by side."""
     folder = _Folder(function.input.width, rows)
-    forms, shared = {function.input: Form.of(ONE + 1 + np.arange(function.input.width))}, function.shared()
+    forms = {function.input: Form.of(ONE + 1 + np.arange(function.input.width))}
+    shared = function.shared()
     for node in function.nodes:
         if node not in forms:
             form = forms[node] = folder.form(node, [forms[arg] for arg in node.args])
@@ -85,7 +86,9 @@ def folded(function: Function, rows: int) -> tuple[list[Step], Array]:
 def _depth_first(steps: list[Step], results: Array) -> list[Step]:
     """The steps that the results need, in an order in which few buffers are in use at a time."""
     last = Step("results", (results,), np.array([max([results.max(), *(step.out[-1] for step in steps)]) + 1]))
-    before, done, waiting = producers([*steps, last]), dict[Step, None](), [last]
+    before = producers([*steps, last])
+    done = dict[Step, None]()
+    waiting = [last]
     while waiting:
         missing = [step for step in before[waiting[-1]] if step not in done]
         if missing:
@@ -97,7 +100,8 @@ def _depth_first(steps: list[Step], results: Array) -> list[Step]:
 
 class _Folder:
     def __init__(self, inputs: int, rows: int) -> None:
-        self.rows, self.count = rows, 1 + inputs
+        self.rows = rows
+        self.count = 1 + inputs
         self.steps: list[Step] = []
 
     def form(self, node: Value, args: list[Form]) -> Form:

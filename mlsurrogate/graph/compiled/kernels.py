@@ -56,7 +56,8 @@ def third_of_tanh(z: Array, out: Array, a: Array, b: Array) -> Iterator[Callable
     Split z into the nearest level k and a rest r, so small that 3 tanh r = r (3 - r^2) to the last bit. With
     K = 3 tanh k from a table and R = 3 tanh r, the addition theorem gives tanh(z) / 3 = (K + R) / (9 + K R).
     """
-    index, first = a.view(np.int64), np.array((ROUNDER - SATURATED).view(np.int64))
+    index = a.view(np.int64)
+    first = np.array((ROUNDER - SATURATED).view(np.int64))
     yield partial(np.maximum, z, LOWEST, out=out)
     yield partial(np.add, out, ROUNDER, a)
     yield partial(np.subtract, a, ROUNDER, b)  # k

@@ -44,8 +44,11 @@ class Layout:
     """The calls of a program, on `lines` lines of which the first hold the inputs. Threads and programs share it."""
 
     def __init__(self, steps: list[Step], results: Array, inputs: int, rows: int) -> None:
-        self.inputs, self.lines, self.calls = inputs, inputs + 1, list[Call]()
-        self._rows, self._reuses = rows, rows > FEW_ROWS
+        self.inputs = inputs
+        self.lines = inputs + 1
+        self.calls = list[Call]()
+        self._rows = rows
+        self._reuses = rows > FEW_ROWS
         count = max([inputs, *(step.out.max() for step in steps)]) + 1
         self._line, self._ones = np.full(count, inputs), np.full(count, inputs)  # of each register, and after its block
         self._line[ONE + 1 : ONE + 1 + inputs] = np.arange(inputs)
@@ -85,10 +88,13 @@ class Layout:
         (registers,), matrix = step.operands, step.matrix
         lines, ones = self._line[registers], self._ones[registers]
         if step.bias.any():
-            lines, matrix = np.append(lines, ones.max()), np.column_stack([matrix, step.bias])
-        if isinstance(row := in_a_row(lines), slice):
+            lines = np.append(lines, ones.max())
+            matrix = np.column_stack([matrix, step.bias])
+        row = in_a_row(lines)
+        if isinstance(row, slice):
             return row, matrix
-        first, span = lines.min(), np.ptp(lines) + 1
+        first = lines.min()
+        span = np.ptp(lines) + 1
         zeros = (span - len(lines)) * len(matrix) - COPY * len(lines)
         stale = self._reuses and ones.min() < ones.max()  # between two blocks there may be anything, even NaN
         if stale or not is_cheap(2 * zeros, self._rows):

@@ -26,13 +26,16 @@ def merged(steps: list[Step], rows: int) -> list[Step]:
 
 def _groups(steps: list[Step], rows: int) -> list[list[Step]]:
     """Take turns: everything else that is ready, one kind after another, and then all the products."""
-    before, after, height = producers(steps), defaultdict(list), dict.fromkeys(steps, 0)
+    before = producers(steps)
+    after = defaultdict(list)
+    height = dict.fromkeys(steps, 0)
     for step in reversed(steps):
         for earlier in before[step]:
             after[earlier].append(step)
             height[earlier] = max(height[earlier], height[step] + 1)
     missing = {step: len(before[step]) for step in steps}
-    ready, groups = [step for step in steps if not missing[step]], []
+    ready = [step for step in steps if not missing[step]]
+    groups = []
     while ready:
         kind = _kind(max(ready, key=lambda step: (step.op != "dot", height[step])))
         chosen = [step for step in ready if _kind(step) == kind]
@@ -55,13 +58,17 @@ def _kind(step: Step) -> Any:
 def _narrow_enough(products: list[Step], rows: int) -> list[list[Step]]:
     """Start another group where the zeros between the blocks of one would cost more than two calls."""
     groups: list[list[Step]] = []
-    units, entries, read = 0, 0, set[int]()
+    units = 0
+    entries = 0
+    read = set[int]()
     for step in products:
         own = set(step.operands[0].tolist())
         zeros = (units + len(step.out)) * len(read | own) - entries - step.matrix.size
         if not groups or not is_cheap(zeros // 2, rows):
             groups.append([])
-            units, entries, read = 0, 0, set()
+            units = 0
+            entries = 0
+            read = set()
         groups[-1].append(step)
         units += len(step.out)
         entries += step.matrix.size

@@ -33,7 +33,8 @@ class Compiled:
     """
 
     def __init__(self, function: Function, limits: Mapping[str, Any], alternatives: Collection[str] = ()) -> None:
-        self.function, self.widths = function, {name: value.width for name, value in function.results.items()}
+        self.function = function
+        self.widths = {name: value.width for name, value in function.results.items()}
         self._checks = Checks.of(function, limits, alternatives)
         self._layouts: dict[int, Layout] = {}
         # A thread pops a program while it uses it, so no two share buffers.
@@ -68,7 +69,8 @@ class Compiled:
         Else return all results.
         """
         count = len(x)
-        idle = self._idle[size := _rounded_up(count)]
+        size = _rounded_up(count)
+        idle = self._idle[size]
         try:
             program = idle.pop()
         except IndexError:
@@ -123,7 +125,8 @@ class Program:
         self.rows = () if rows == 1 else (rows,)
         self.memory = empty_aligned((layout.lines, *self.rows))
         self.memory.fill(1)
-        self.inputs, self._spares = self.memory[: layout.inputs], dict[tuple[int, int], Array]()
+        self.inputs = self.memory[: layout.inputs]
+        self._spares = dict[tuple[int, int], Array]()
         self.calls = [bound for call in layout.calls for bound in self._bound(call)]
         self._run = np.errstate(all="ignore")(_run_all)  # whatever is not finite fails the check
 
@@ -144,7 +147,8 @@ class Program:
         self.rows_out = {name: values.reshape(-1, rows).T for name, values in self.results.items()}
 
     def _gathered(self, lines: Array) -> Array:
-        if isinstance(row := in_a_row(lines), slice):
+        row = in_a_row(lines)
+        if isinstance(row, slice):
             return self.memory[row]
         values = empty_aligned((len(lines), *self.rows))
         self.calls.append(partial(self.memory.take, lines, 0, values, "clip"))
@@ -168,7 +172,8 @@ class Program:
         return self._spares[number, width]
 
     def _bound(self, call: Call) -> Iterator[Callable[[], object]]:
-        out, args = self.memory[call.out].reshape(*call.shape, *self.rows), []
+        out = self.memory[call.out].reshape(*call.shape, *self.rows)
+        args = []
         for i, operand in enumerate(call.operands):
             if isinstance(operand, np.ndarray) and not is_constant(operand):
                 spare = self._spare(i, len(operand))
@@ -178,7 +183,8 @@ class Program:
                 args.append(self._view(operand, call.shape, out))
         if call.matrix is not None:
             if call.op == "matmul":
-                args[0], out = args[0].reshape(call.matrix.shape[1], -1), out.reshape(len(call.matrix), -1)
+                args[0] = args[0].reshape(call.matrix.shape[1], -1)
+                out = out.reshape(len(call.matrix), -1)
             yield partial(call.matrix.dot, args[0], out)
         elif call.op in REDUCERS:
             yield partial(REDUCERS[call.op].reduce, args[0], 0, None, out, True)

@@ -89,7 +89,8 @@ class Mixture(_Combination):
         return within + self.weighed([np.square(mean - centre) for mean in means])
 
     def deviations(self, n: Array) -> Array:
-        means, roots = [part(n) for part in self.parts], np.sqrt(self.weights)
+        means = [part(n) for part in self.parts]
+        roots = np.sqrt(self.weights)
         centre = np.average(means, axis=0, weights=self.weights)
         within = [part.deviations(n) * root for part, root in zip(self.parts, roots)]
         between = [(mean - centre)[..., None] * root for mean, root in zip(means, roots)]

@@ -35,7 +35,9 @@ class Stack(Member):
     @classmethod
     def measured(cls, network: Network, n: Array, samples: Array | None = None) -> "Stack":
         """Wrap a network whose normalized training inputs were n (rows, inputs)."""
-        tape, weights, peaks = Tape(network.layers), network.matrices(), []
+        tape = Tape(network.layers)
+        weights = network.matrices()
+        peaks = []
         for block in blocks(len(n), 256):
             tape.forward(weights, inlet(n[block]), slopes=False)
             layers = zip(tape.activations, tape.sums, tape.outputs)
@@ -62,18 +64,22 @@ class Stack(Member):
 
     def reading(self, entries: Array) -> "Stack":
         """The same stack on just the entries in this mask, which must hold all that it `reads`."""
-        old, kept = self.network, np.ones(self.network.weights.size, dtype=bool)
-        layers, first = list(old.layers), 0
+        old = self.network
+        kept = np.ones(self.network.weights.size, dtype=bool)
+        layers = list(old.layers)
+        first = 0
         if isinstance(layers[0], Warp):
             kept[: old.inputs] = entries
-            layers[0], first = Warp(int(entries.sum())), 1
+            layers[0] = Warp(int(entries.sum()))
+            first = 1
         old.matrices(kept)[first][:, :-1] = entries
         layers[first] = replace(layers[first], inputs=int(entries.sum()))
         return Stack(Network(tuple(layers), old.weights[kept], old.mask[kept]), self.samples[:, kept], self.peaks)
 
     def _pass(self, n: Value) -> tuple[list[Value], list[Value]]:
         """What each layer reads, followed by the outputs; and what each layer makes of it before any activation."""
-        values, sums = [n], []
+        values = [n]
+        sums = []
         for i, (layer, matrix) in enumerate(zip(self.network.layers, self.network.matrices()), 1):
             h: Any = values[-1]
             if isinstance(layer, Dense):
@@ -108,7 +114,8 @@ class Stack(Member):
 
     def _moves_of(self, y: Value, values: list[Value], sums: list[Value]) -> Value:
         """The samples times the gradient of y, which for a dense layer is the outer product of delta and its input."""
-        terms, network = [rows(np.zeros(len(self.samples)), y)], self.network
+        terms = [rows(np.zeros(len(self.samples)), y)]
+        network = self.network
         layers = zip(network.layers, network.matrices(self.samples.T), values, sums, gradients(y, sums))
         for layer, samples, h, z, delta in layers:
             if isinstance(layer, Dense):
@@ -131,7 +138,8 @@ class Stack(Member):
         return moves.reshape(shape) / len(self.samples) ** 0.5
 
     def stored(self) -> dict[str, Any]:
-        network, layers = self.network, self.network.unwarped()[0].layers
+        network = self.network
+        layers = self.network.unwarped()[0].layers
         return {
             "warp": isinstance(network.layers[0], Warp),
             "layers": [f"p{layer.kind[0]}" if isinstance(layer, Pool) else layer.units for layer in layers],
