@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ..values import Function, Value
-from .kernels import is_tabled
+from .kernels import REACH, is_tabled
 from .steps import FEW_ROWS, ONE, REDUCERS, Step, is_cheap, producers, summed_columns
 
 FEW_ENTRIES = 200  # a matrix this small costs less than a call, also when it is merged with several others
@@ -103,6 +103,7 @@ class _Folder:
         self.rows = rows
         self.count = 1 + inputs
         self.steps: list[Step] = []
+        self.bounded: set[int] = set()  # registers that are known to lie within -1 and 1
 
     def form(self, node: Value, args: list[Form]) -> Form:
         match node.op:
@@ -150,8 +151,16 @@ class _Folder:
             case "clip":
                 return self.elementwise("minimum", [self.elementwise("maximum", args[:2]), last])
             case "tanh" if is_tabled(len(first) * self.rows):
-                return self.step("third_of_tanh", [self.stored(first)], len(first)).times(3.0)
+                return self.tabled_tanh(first)
         return self.step(op, [arg.bias if arg.is_constant else self.stored(arg) for arg in args], len(first))
+
+    def tabled_tanh(self, z: Form) -> Form:
+        reach = np.abs(z.factors).sum() + np.abs(z.bias).max()
+        if not (self.bounded.issuperset(z.registers.tolist()) and reach < REACH):
+            z = self.elementwise("maximum", [z, Form.constant(np.full(len(z), -REACH))])
+        third = self.step("third_of_tanh", [self.stored(z)], len(z))
+        self.bounded.update(third.registers.tolist())
+        return third.times(3.0)
 
     def step(self, op: str, operands: list[Array], width: int, *linear: Array) -> Form:
         out = self.count + np.arange(width)

@@ -11,10 +11,12 @@ from ...core.arrays import Array
 LEVELS = 1024  # of the table of tanh, to a unit of z
 SATURATED = 20  # beyond this, tanh is 1 to the last bit
 ROUNDER = np.array(1.5 * 2**52 / LEVELS)  # adding it rounds to a level, and leaves that level's number in the low bits
-THREE, NINE, LOWEST = (np.array(float(value)) for value in (3, 9, -SATURATED))  # quicker operands than Python's floats
+REACH = 1e12  # further down, the number of a level could wrap around
+THREE, NINE = np.array(3.0), np.array(9.0)  # quicker operands than Python's floats
 # The number of values from which more calls of less arithmetic win.
 TABLE_FROM = 1000
 ROOT_FROM = 96
+COMPARISON_FROM = 1000
 
 
 def _silu_slope(half: Any) -> Any:
@@ -35,7 +37,7 @@ def formulas(rows: int) -> dict[str, Callable[[Any], Any]]:
         "silu_slope": lambda z: _silu_slope(z * 0.5),
         "squareplus": lambda z: root(z * 0.5) + z * 0.5 + -1.0,
         "squareplus_slope": lambda z: z * 0.5 / root(z * 0.5) * 0.5 + 0.5,
-        "relu_slope": lambda z: np.sign(np.maximum(z, 0.0)),
+        "relu_slope": lambda z: np.sign(np.maximum(z, 0.0)) if z.width * rows < COMPARISON_FROM else (z > 0.0) * 1.0,
     }
 
 
@@ -51,17 +53,17 @@ def is_tabled(values: int) -> bool:
 
 
 def third_of_tanh(z: Array, out: Array, a: Array, b: Array) -> Iterator[Callable[[], object]]:
-    """The calls that give tanh(z) / 3 within 2e-16, by arithmetic that numpy vectorises everywhere. a and b are spare.
+    """The calls that give tanh(z) / 3 within 2e-16 for z above -REACH, by arithmetic that numpy always vectorises.
 
     Split z into the nearest level k and a rest r, so small that 3 tanh r = r (3 - r^2) to the last bit. With
     K = 3 tanh k from a table and R = 3 tanh r, the addition theorem gives tanh(z) / 3 = (K + R) / (9 + K R).
+    a and b are spare arrays.
     """
     index = a.view(np.int64)
     first = np.array((ROUNDER - SATURATED).view(np.int64))
-    yield partial(np.maximum, z, LOWEST, out=out)
-    yield partial(np.add, out, ROUNDER, a)
+    yield partial(np.add, z, ROUNDER, a)
     yield partial(np.subtract, a, ROUNDER, b)  # k
-    yield partial(np.subtract, out, b, out)  # r
+    yield partial(np.subtract, z, b, out)  # r
     yield partial(np.subtract, index, first, index)
     yield partial(_table().take, index, None, b, "clip")  # K
     yield partial(np.square, out, a)
