@@ -174,6 +174,9 @@ def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     classes = np.fromiter(document["classes"], dtype=object) if "classes" in document else arrays.get("classes")
     if classes is not None and classes.shape != (len(outputs),):
         raise ValueError(f"there are {classes.size} classes but {len(outputs)} outputs")
+    for ranges in (inputs, outputs) if classes is None else (inputs,):  # the labels 1 and "1" share a name
+        if len(set(ranges.names)) < len(ranges):
+            raise ValueError(f"two of the [[{SIDES[ranges.side]}]] have the same name")
     report = _Part("report", document["report"], arrays).report(told)
     boundaries = enumerate(_in_order("region", document["region"]))
     region = tuple(_Part(f"boundary{i}", table, arrays).boundary(len(inputs)) for i, table in boundaries)
@@ -207,8 +210,6 @@ def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool
     table = {name: [stanza[name] for stanza in stanzas] for name in RANGE_KEYS.values() if stanzas}
     part = _Part(key, table, arrays)
     names = part.array("name", dtype=str)
-    if named and len(set(names.tolist())) < len(names):
-        raise ValueError(f"two of the [[{key}]] have the same name")
     policies, in_log = part.array("out_of_sample", names.shape, str), part.array("even_in_log", names.shape, bool)
     for policy in set(policies.tolist()):
         check_choice("out_of_sample", policy, POLICIES)
