@@ -15,7 +15,7 @@ from mlsurrogate.core import Network, warp
 from mlsurrogate.data import Settings
 from mlsurrogate.export import c_code, onnx_file, python_file
 from mlsurrogate.graph import Function, argument, dense, elementwise, jacobian, join
-from mlsurrogate.model import MEMBERS, Calibration, Head, Member, Stack, Sum, describe
+from mlsurrogate.model import MEMBERS, Calibration, Head, Member, Selection, Stack, Sum, describe
 from mlsurrogate.model.parts import COVERAGES
 
 RNG = np.random.default_rng(0)
@@ -173,6 +173,16 @@ def test_it_is_drawn_and_guides_suggestions():
     new = ms.analysis.suggest_samples(alone, X, alone.predict(X), 8)
     assert len(np.unique(new, axis=0)) == 8
     assert np.median(BUMPS.moments(INPUTS.forward(new))[1]) > np.quantile(BUMPS.moments(N)[1], 0.75)
+
+
+def test_a_stack_behind_a_selection_is_drawn_with_its_own_inputs():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    inner = Stack.measured(Network.random(2, [4, 2]), N[:, :2])
+    model = estimator(X, [Head.of(INPUTS, [Selection(np.array([2, 0]), 3, inner)], ENDING, CALIBRATION)], 2)
+    ax = ms.plots.network(model)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["2 inputs", "4 tanh", "2 linear"]
+    assert [text.get_text() for text in ax.texts[:2]] == ["x2", "log(x0)"]
+    pyplot.close(ax.figure)
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-17, reason="the truth needs more digits than a double has")

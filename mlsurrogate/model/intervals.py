@@ -13,6 +13,7 @@ from ..core.arrays import Array
 from ..core.maps import Asinh, Direct, Logit, Sign
 from ..graph import Value, by_map, dense, join, physical, rows, transformed, where
 from .evaluation import Evaluation, field_values, placed, replaced
+from .members import Selection
 from .members.stack import Stack, find_cliffs
 from .parts import Head
 from .structure import Structure
@@ -115,7 +116,8 @@ def _either_value(transform: Transform, centre: Value, limit: Value) -> Ends:
 
 def _has_cliff(head: Head) -> bool:
     signed = all(isinstance(m, Asinh) for m in head.outputs.maps)
-    return signed and any(isinstance(member, Stack) and find_cliffs(member.network) for member in head.members)
+    members = (member.member if isinstance(member, Selection) else member for member in head.members)
+    return signed and any(isinstance(member, Stack) and find_cliffs(member.network) for member in members)
 
 
 def _across_cliffs(found: Evaluation, i: int, half_width: Any) -> Ends:

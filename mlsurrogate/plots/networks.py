@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.choices import check_number
 from ..core.maps import Direct
 from ..inspection import built, position
-from ..model import Member, Stack
+from ..model import Member, Selection, Stack
 from .canvas import axes, plain
 
 COLOURS = {"positive weight": "tab:blue", "negative weight": "tab:red"}
@@ -36,7 +36,11 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
     check_number("member", member, 0, len(chosen.members) - 1, whole=True)
     drawn = chosen.members[member]
     ax = axes(ax)
-    kept = _own_entries(drawn, chosen.inputs)
+    inputs = chosen.inputs
+    if isinstance(drawn, Selection):
+        inputs = inputs.select(drawn.entries)
+        drawn = drawn.member
+    kept = _own_entries(drawn, inputs)
     if isinstance(drawn, Stack):
         net, rates = drawn.reading(kept).network.unwarped()
         labels = [f"{layer.units} {_kind(layer)}" for layer in net.layers]
@@ -54,7 +58,7 @@ def network(model: Any, head: int | str = 0, member: int = 0, *, ax: Axes | None
         size = np.clip(150 / max(len(height), 1), 1, 10) ** 2
         ax.scatter(np.full(len(height), depth), height, size, np.where(used, "0.2", "0.85"), linewidths=0, zorder=3)
     slots = [*own.outputs.names, *(f"component {k + 1}" for k in range(len(own.field.basis) if own.field else 0))]
-    _write_names(ax, chosen.inputs.select(np.flatnonzero(kept)), own.inputs.names, 0, heights[0], rates)
+    _write_names(ax, inputs.select(np.flatnonzero(kept)), own.inputs.names, 0, heights[0], rates)
     _write_names(ax, chosen.outputs, slots, len(net.layers), heights[-1], np.zeros(net.outputs))
     ax.set_xticks(
         range(len(widths)), [f"{net.inputs} inputs", *labels], rotation=30, ha="right", rotation_mode="anchor"
