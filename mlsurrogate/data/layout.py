@@ -35,6 +35,10 @@ class Axis:
     columns: tuple[int, ...]
     levels: Array  # each row's level, numbered in the order of the first column
 
+    @cached_property
+    def count(self) -> int:
+        return len(np.unique(self.levels))
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -209,16 +213,16 @@ def _within(groups: Array | None, levels: Array) -> bool:
 def _is_grid(layout: Layout, found: list[Axis]) -> bool:
     """Whether every input lies on one of several axes, and a fair share of their combinations was run."""
     levelled = sum(len(axis.columns) for axis in found) == sum(len(values) > 2 for values in layout.distinct)
-    combinations = np.prod([axis.levels.max() + 1.0 for axis in found])
+    combinations = np.prod([float(axis.count) for axis in found])
     return levelled and len(found) > 1 and combinations < 20 * len(layout.unit)
 
 
 def _axes(layout: Layout, found: list[Axis], runs: Array | None) -> tuple[Axis, ...]:
     """Those whose gaps matter: all of a grid, and else the coarse ones. A rounded reading is no axis."""
     grid = _is_grid(layout, found)
-    coarse = [axis for axis in found if grid or 1 / axis.levels.max() > layout.query_distance / 2]
+    coarse = [axis for axis in found if grid or 1 / (axis.count - 1) > layout.query_distance / 2]
     crossing = [axis for axis in coarse if not _within(runs, axis.levels)]
-    return tuple(sorted(crossing, key=lambda axis: axis.levels.max())[:MOST_AXES])
+    return tuple(sorted(crossing, key=lambda axis: axis.count)[:MOST_AXES])
 
 
 def _joined(repeats: Array, runs: Array | None) -> Array:
@@ -239,7 +243,7 @@ def _description(repeats: Array, runs: Array | None, told: str, axes: Sequence[A
         parts.append(f"{len(np.unique(runs))} {told.removeprefix('your ')}")
     if axes:
         ordered = sorted(axes, key=lambda axis: axis.columns)
-        counts = " x ".join(str(axis.levels.max() + 1) for axis in ordered)
+        counts = " x ".join(str(axis.count) for axis in ordered)
         parts.append(f"{counts} levels of {listing([names[axis.columns[0]] for axis in ordered])}")
     if runs is None and _many(repeats):
         parts.append(f"repeats or near repeats of {repeats.max() + 1} points")

@@ -79,6 +79,14 @@ def linear(search: Search) -> list[Candidate]:
     return [replace(found[0], screen=most), *found] if most < len(found[0].features) else found
 
 
+def other_kernels(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
+    """Each kernel under the best maps, and a product under each other target: a log turns a product into a sum."""
+    targets = {target: (features, target) for features, target in reversed(maps)}
+    others = [each for each in maps if each is not maps[0] and targets[each[1]][0] is each[0] and each[1] != maps[0][1]]
+    first = solved(search, OTHER_KERNELS, maps[:1])
+    return [*first[:3], *solved(search, ["matern52 product"], others[:2]), *first[3:], *solved(search, OTHER_KERNELS[:2], maps[1:2])]
+
+
 def refined_processes(fit: Fit) -> list[Candidate]:
     """A tuned process with an input warp, and with a linear trend. From a first guess these would go astray."""
     start, recipe = fit.candidate, fit.candidate.recipe

@@ -15,7 +15,7 @@ from .fitting import Candidate, Fit
 from .learning import final_learning
 from .plan import Part
 from .race import Crossed, Entry, cross, race
-from .refinement import needed_inputs, promote, refine, trim
+from .refinement import needed_inputs, promote, reconnect, refine, trim
 from .shrinking import shrink
 from .stacks import Descent
 from .state import Search, Stage
@@ -122,7 +122,7 @@ def _processes(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
     fits = yield from race(search, candidates.solved(search, ["gaussian"], maps), work, rounds=1)
     if not fits or search.meets_goal():
         return fits
-    others = candidates.solved(search, candidates.OTHER_KERNELS, best_maps(fits)[:2])
+    others = candidates.other_kernels(search, best_maps(fits))
     fits = search.ranked(fits + (yield from race(search, others, 2 * work, rounds=1)))
     return list(dict.fromkeys([(yield from trim(search, fits[0], work / 2)), *fits]))
 
@@ -151,7 +151,8 @@ def _refine_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
     tuning, reserve = search.tuning, 0.35 * search.usual if search.cap < 1000 else 0.0
     search.spent += reserve
     best = yield from refine(search, best)
-    best = yield from trim(search, best, tuning.round * search.usual / 2)
+    wider = yield from reconnect(search, best, tuning.round * search.usual)
+    best = yield from (refine(search, wider) if wider is not best else trim(search, best, tuning.round * search.usual / 2))
     failures = 0
     while failures < tuning.restarts * (search.budget / search.usual) ** 0.5 and _worth_a_restart(search, best):
         before = search.result.estimate.score

@@ -144,6 +144,8 @@ def _input_maps(p: Array, low: float, high: float, reach: tuple[float, float]) -
     log = Log() if high > 0 else NegLog()
     if near > 0 and (by_decades or near > max(1.5 * tail, 0.02 * far)) and log.accepts(np.array(reach)).all():
         return [log if crowded and far > 4 * near else direct, log, log, direct] if far > 1.05 * near else [direct] * 4
+    if len(values) < WARP_LEVELS:  # too few to tell one map from another
+        return [direct] * 4
     soft = Asinh(0.1 * middle) if high <= 0 else OffsetLog(0.1 * middle)
     natural = soft if middle - near < 0.12 * (far - near) else direct
     return [natural, natural, OffsetLog(0.02 * near) if low > 0 else natural, direct]

@@ -99,6 +99,22 @@ def trim(search: Search, fit: Fit, work: float) -> Stage[Fit]:
     return trimmed
 
 
+def reconnect(search: Search, fit: Fit, work: float) -> Stage[Fit]:
+    """Let a stack read the inputs that were dropped before it, which may matter at the precision it has now."""
+    features, recipe, offered = fit.candidate.features, fit.candidate.recipe, search.problem.features
+    columns = offered.transform.columns
+    absent = offered.subsets[0][~np.isin(columns[offered.subsets[0]], columns[features])]
+    exact = fit.estimate.at_rows < search.tuning.rough / 10
+    if not (absent.size and exact and isinstance(recipe, Descent)) or search.meets_goal() or offered.wide:
+        return fit
+    onward = replace(fit.candidate, recipe=recipe.with_inputs(len(absent)), features=np.append(features, absent))
+    (wider,) = yield from search.run([search.task(onward, max(work, search.cost(onward)))])
+    if not wider.score < 0.7 * fit.score:
+        return fit
+    search.offer([wider], instead_of=[fit])
+    return wider
+
+
 def needed_inputs(search: Search, fit: Fit) -> Array | None:
     """The positions of the features that matter to a fit, or None if it needs them all.
 

@@ -60,6 +60,14 @@ class Descent(Recipe):
         plain, rates = self.network.unwarped()
         return self.reshaped(with_inputs(plain, np.arange(plain.inputs), kept).warped(rates[kept]), kept)
 
+    def with_inputs(self, more: int) -> "Descent":
+        """With further inputs after its own, which have no effect yet."""
+        plain, rates = self.network.unwarped()
+        own = np.arange(plain.inputs)
+        network = with_inputs(plain, own, np.arange(plain.inputs + more))
+        network.matrices(network.mask)[0][:, plain.inputs : -1] = True
+        return self.reshaped(network.warped(np.append(rates, np.zeros(more))), np.append(own, np.zeros(more, dtype=int)))
+
     def grown(self, factor: float, rng: "np.random.Generator") -> "Descent":
         plain, rates = self.network.unwarped()
         widths = [max(width + 1, round(factor * width)) for width in hidden_widths(plain)]

@@ -25,7 +25,8 @@ class Tuning:
 
     # The validator.
     probes: int = 1000
-    trust_in_variance: float = 0.6  # the weight of the probe points in an estimate, beside the left-out rows
+    rank_trust: float = 0.6  # the weight of the probe points in a score, beside that of the left-out rows
+    report_trust: float = 0.85  # and in the reported error
     hyperparameter_nats: float = 1.8  # of chance that tuning each hyperparameter fits
     race_nats: float = 2.0  # likewise, that picking the best of many candidates fits
     stack_optimism: float = 2.2  # of the formula, once the rows fix a third as many weights as there are rows

@@ -19,6 +19,7 @@ import numpy as np
 
 from ..core import Normalizer, Transform
 from ..core.arrays import Array, rms
+from ..core.maps import Direct
 from ..data.layout import Layout
 from ..model import Member
 from ..training.smoother import Smoother
@@ -129,19 +130,25 @@ class Validator:
     def of_mixture(self, parts: Sequence[Evidence], weights: Array) -> Evidence:
         """The evidence on a weighted mean of fits. Its variance is that of a head: within them, and between them."""
 
-        def mixed(means: list[Array], variances: list[Array]) -> tuple[Array, Array]:
-            mean = np.tensordot(weights, means, 1)
-            return mean, np.tensordot(weights, variances + (np.array(means) - mean) ** 2, 1)
-
         # A fit that was not tried between the levels of a grid is taken to miss there as the others do.
         known = next((part for part in parts if not np.isnan(part.predictions[1:]).all()), parts[0])
         filled = [_filled(part, known) for part in parts]
-        predictions, variances = mixed([p.predictions for p in filled], [p.variances for p in filled])
-        at_probes = mixed([p.probe_predictions for p in parts], [p.probe_variances for p in parts])
+        truth = self.problem.samples(np.arange(0), parts[0].target, self.scored).y
+        optimism = min(part.optimism for part in parts)
+        each = np.array([truth + (part.predictions - truth) * (part.optimism / optimism) for part in filled])
+        predictions = np.tensordot(weights, each, 1)
+        variances = np.tensordot(weights, [part.variances for part in filled] + (each - predictions) ** 2, 1)
+
+        at_probes = np.array([part.probe_predictions for part in parts])
+        probe_predictions = np.tensordot(weights, at_probes, 1)
+        probe_variances = np.tensordot(weights, [part.probe_variances for part in parts], 1)
+        # A fit that strays moves the mean only by its weight.
+        probe_variances += np.tensordot(weights**2 / (weights @ weights), (at_probes - probe_predictions) ** 2, 1)
         noise = weights @ [part.noise for part in parts]
-        optimism = float(weights @ [part.optimism for part in parts])
         least = max(part.least for part in parts)
-        return Evidence(parts[0].target, predictions, variances, noise, *at_probes, optimism, least)
+        return Evidence(
+            parts[0].target, predictions, variances, noise, probe_predictions, probe_variances, optimism, least
+        )
 
     def estimate(self, evidence: Evidence, scale: Transform | None = None) -> Estimate:
         """Judge the evidence on the problem's own scale, or on another."""
@@ -154,8 +161,10 @@ class Validator:
         errors = np.hypot(inside, between) * evidence.optimism
         # Levels are few, so what they show is noisy, and would hide how much better a fit meets the rows themselves.
         anywhere = float(rms(np.hypot(everywhere, between)))
-        score = np.sqrt(anywhere * max(float(rms(everywhere)), anywhere / 50)) * evidence.optimism
         limiting = int(np.argmax([rms(inside), *map(rms, by_axis)]))
+        levels = self.layout.axes[limiting - 1].count if limiting else 1
+        score = np.sqrt(anywhere * max(float(rms(everywhere)), anywhere / levels**2 if limiting else 0))
+        score *= evidence.optimism * self._handicap(evidence.target)
         least = evidence.least
         return Estimate(evidence, np.maximum(errors, least), max(float(score), least), float(rms(at_rows)), limiting)
 
@@ -223,6 +232,11 @@ class Validator:
         weight = self.problem.weight[rows, None]
         return rms(values * np.sqrt(weight / weight.mean()), axis=0)
 
+    def _handicap(self, target: int) -> float:
+        """Where errors count in logs, a fit of the plain values must win clearly: its rare misses near zero are huge."""
+        plain = isinstance(self.problem.targets[target].maps[0], Direct)
+        return 2.0 if plain and not isinstance(self.problem.scale.maps[0], Direct) else 1.0
+
     def _left_out(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
         """Each output's RMS error out of fold."""
         problem, (known, rows) = self.problem, self.known(evidence, partition)
@@ -242,7 +256,8 @@ class Validator:
         weights = np.array([probes.weight * probes.inside, probes.weight])
         at_probes = np.sqrt(weights @ squares / weights.sum(axis=1, keepdims=True))
         at_probes = np.maximum(at_probes, at_rows / 10)  # a variance that small is rounding
-        trust = problem.tuning.trust_in_variance
+        # Left-out rows may lie outside the ranges of the rest, as new ones may, but the report does not speak of those.
+        trust = np.array([[problem.tuning.report_trust], [problem.tuning.rank_trust]])
         return np.vstack([at_probes**trust * at_rows ** (1 - trust), at_rows])
 
     def _between_levels(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
@@ -261,7 +276,7 @@ class Validator:
         excess = self.size(wrong, rows) ** 2 - self._left_out(evidence, 0, scale) ** 2
         probe_variance = evidence.probe_variances.mean(axis=0) if len(self.probes.x) else np.inf
         share = np.sqrt(probe_variance / np.minimum(variances, usual).mean(axis=0))
-        levels = len(np.unique(self.layout.axes[partition - 1].levels))
+        levels = self.layout.axes[partition - 1].count
         return np.sqrt(np.maximum(excess, 0)) * share.clip(0.45 * (3 / max(levels, 3)) ** 2, 0.5)
 
     def _of_classes(self, evidence: Evidence) -> Estimate:

@@ -119,9 +119,15 @@ def solve(covariance: Covariance, x: Array, y: Array, weight: Array, trend: Arra
     root = rows.off_trend(factor.inverse_factor().T)
     variance = rows.variance(root.T @ rows.y)
     weights = rows.off_trend(weights)
-    smoother = Smoother(-nugget * weights, nugget * variance, rest=np.sqrt(nugget) * root)
+    in_theory = -nugget * weights
     weights = weights * rows.root_weight
-    coefficients = rows.coefficients(y - correlation @ weights)
+    left = y - correlation @ weights
+    coefficients = rows.coefficients(left)
+    # Large weights cancel, and what that rounds away is an error of every prediction too.
+    residual = (trend @ coefficients - left) * rows.root_weight
+    rounding = residual - in_theory
+    noise = nugget * variance + (rounding**2).mean(axis=0)
+    smoother = Smoother(residual, noise, rest=np.sqrt(nugget) * root, lag=rounding, unit=nugget * variance)
     return Solution(centres, weights, coefficients, nugget / weight, variance, smoother)
 
 

@@ -22,7 +22,8 @@ class Smoother:
     noise: Array  # (k,): the variance of a row of weight 1
     hat: Array | None = None  # (n, p)
     rest: Array | None = None  # (n, q)
-    lag: Array | float = 0.0  # the part of `residual` that more training would remove, and leaving out does not magnify
+    lag: Array | float = 0.0  # the part of `residual` that leaving out does not magnify: rounding, or lack of training
+    unit: Array | None = None  # (k,): the variance that M^-1 is in units of, if that is not the noise
 
     def left_out(self, groups: Array) -> tuple[Array, Array]:
         """Each row's residual (n, k) without its group, and the variance (n, k) of that prediction, less the noise.
@@ -43,7 +44,8 @@ class Smoother:
                 along = gains[..., None] * (axes.transpose(0, 2, 1) @ settled[rows])
                 residual[rows] = base * settled[rows] + axes @ along
                 inflation[rows] = base + np.einsum("gia,ga->gi", axes**2, gains)
-        return residual + self.lag, np.maximum(inflation - 1, 0)[:, None] * self.noise
+        unit = self.noise if self.unit is None else self.unit
+        return residual + self.lag, np.maximum(inflation - 1, 0)[:, None] * unit
 
     def _inverse(self, rows: Array) -> tuple[Array, Array, float]:
         """M_gg^-1 = base I + axes diag(gains) axes^T, for each of the groups `rows` (g, size)."""
