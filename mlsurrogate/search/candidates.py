@@ -84,7 +84,12 @@ def other_kernels(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
     targets = {target: (features, target) for features, target in reversed(maps)}
     others = [each for each in maps if each is not maps[0] and targets[each[1]][0] is each[0] and each[1] != maps[0][1]]
     first = solved(search, OTHER_KERNELS, maps[:1])
-    return [*first[:3], *solved(search, ["matern52 product"], others[:2]), *first[3:], *solved(search, OTHER_KERNELS[:2], maps[1:2])]
+    return [
+        *first[:3],
+        *solved(search, ["matern52 product"], others[:2]),
+        *first[3:],
+        *solved(search, OTHER_KERNELS[:2], maps[1:2]),
+    ]
 
 
 def refined_processes(fit: Fit) -> list[Candidate]:

@@ -152,7 +152,9 @@ def _refine_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
     search.spent += reserve
     best = yield from refine(search, best)
     wider = yield from reconnect(search, best, tuning.round * search.usual)
-    best = yield from (refine(search, wider) if wider is not best else trim(search, best, tuning.round * search.usual / 2))
+    best = yield from (
+        refine(search, wider) if wider is not best else trim(search, best, tuning.round * search.usual / 2)
+    )
     failures = 0
     while failures < tuning.restarts * (search.budget / search.usual) ** 0.5 and _worth_a_restart(search, best):
         before = search.result.estimate.score

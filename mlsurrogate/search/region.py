@@ -91,9 +91,7 @@ def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
 def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
     """The directions in which the runs are far thinner than chance makes them (Marchenko and Pastur, 1967)."""
     columns = layout.box.columns
-    points = min(
-        [len(np.unique(layout.groups)), *(axis.count for axis in layout.axes if len(axis.columns) > 1)]
-    )
+    points = min([len(np.unique(layout.groups)), *(axis.count for axis in layout.axes if len(axis.columns) > 1)])
     if len(columns) < 2 or len(np.unique(layout.groups)) < 2 * len(columns) + 4:
         return None
     inputs = replace(Transform.identity(columns), normalizer=Normalizer.fit(x[:, columns]))

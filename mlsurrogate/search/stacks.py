@@ -66,7 +66,9 @@ class Descent(Recipe):
         own = np.arange(plain.inputs)
         network = with_inputs(plain, own, np.arange(plain.inputs + more))
         network.matrices(network.mask)[0][:, plain.inputs : -1] = True
-        return self.reshaped(network.warped(np.append(rates, np.zeros(more))), np.append(own, np.zeros(more, dtype=int)))
+        return self.reshaped(
+            network.warped(np.append(rates, np.zeros(more))), np.append(own, np.zeros(more, dtype=int))
+        )
 
     def grown(self, factor: float, rng: "np.random.Generator") -> "Descent":
         plain, rates = self.network.unwarped()
