@@ -5,9 +5,11 @@ import signal
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from toys import NEW, X, Y, error, inputs, python, side, small, truth
+from toys import NEW, X, error, front, inputs, members, python, side, small
 
 import mlsurrogate as ms
+
+Y = front(X)
 
 
 def resumed(path, x=X, y=Y, kind=ms.Regressor, **keywords):
@@ -15,7 +17,7 @@ def resumed(path, x=X, y=Y, kind=ms.Regressor, **keywords):
 
 
 def masks(model):
-    return [(s.network.layers, s.network.mask.tolist()) for head in model.model_.heads for s in head.members]
+    return [(s.network.layers, s.network.mask.tolist()) for s in members(model)]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def test_each_step_is_a_whole_model_with_its_own_error(path):
     for entry in entries:
         model = ms.load_model_from_checkpoint(path, entry.number)
         assert (model.n_links_, model.report_.overall) == (entry.n_links, entry.error)
-        assert error(model.predict(NEW), truth(NEW)) < 4 * entry.error
+        assert error(model.predict(NEW), front(NEW)) < 4 * entry.error
         assert not model.report_.finished
 
 
@@ -50,7 +52,7 @@ def test_a_recorded_model_can_be_saved_on_its_own(path, tmp_path):
 
 def test_a_build_goes_on_from_the_first_model(path):
     model = resumed(path, start_build_from_model_number=0)
-    assert error(model.predict(NEW), truth(NEW)) < 0.1 * ms.read_checkpoint(path)[0].error
+    assert error(model.predict(NEW), front(NEW)) < 0.1 * ms.read_checkpoint(path)[0].error
 
 
 @pytest.mark.parametrize("number", [0, -1])
@@ -72,19 +74,19 @@ def test_a_frozen_classifier_does_not_pass_off_its_training_error_as_unseen(tmp_
 
 def test_new_data_keeps_the_normalizers_and_widens_the_ranges(path):
     x = inputs(200, seed=5, low=0.5, high=1.05)
-    before, after = ms.load_model_from_checkpoint(path), resumed(path, x, truth(x))
+    before, after = ms.load_model_from_checkpoint(path), resumed(path, x, front(x))
     old, new = before.model_.heads[0], after.model_.heads[0]
     assert_array_equal(new.outputs.forward(Y[:, None]), old.outputs.forward(Y[:, None]))
     assert set(new.inputs.forward(X)[0]) <= set(old.inputs.forward(X)[0])
     assert not after.out_of_sample(np.vstack([X, x])).inputs.any()
     fresh = inputs(100, seed=6, low=0.55, high=1.0)
-    assert error(after.predict(fresh), truth(fresh)) < 0.02
+    assert error(after.predict(fresh), front(fresh)) < 0.02
 
 
 def test_new_data_can_make_a_disconnected_input_matter(tmp_path):
     first = ms.Regressor(effort="fast").fit(X * [1, 1, 0], Y, checkpoint_address=tmp_path)
     assert "x2" in first.report_.disconnected
-    assert error(resumed(tmp_path, y=Y + X[:, 2]).predict(NEW), truth(NEW) + NEW[:, 2]) < 0.05
+    assert error(resumed(tmp_path, y=Y + X[:, 2]).predict(NEW), front(NEW) + NEW[:, 2]) < 0.05
 
 
 def test_a_resumed_build_obeys_a_new_cap_and_a_new_target(path):
@@ -118,7 +120,7 @@ def test_a_killed_build_resumes_from_its_last_step(tmp_path, path):
             real(source, target)
 
         os.replace = replace
-        ms.Regressor(effort="fast").build(toys.X, toys.Y, checkpoint_address=sys.argv[1])
+        ms.Regressor(effort="fast").build(toys.X, toys.front(toys.X), checkpoint_address=sys.argv[1])
         """,
         tmp_path,
     )
@@ -154,9 +156,9 @@ def test_what_a_resumed_build_cannot_honour_is_refused(path, keywords, complaint
 
 
 def test_new_data_outside_a_stored_map_is_refused(tmp_path):
-    small(outputs=[ms.Column("y", "log")]).build(X, Y, checkpoint_address=tmp_path)
+    small(outputs=[ms.Column("y", "log")]).build(X, Y + 2, checkpoint_address=tmp_path)
     with pytest.raises(ValueError, match="log"):
-        resumed(tmp_path, y=Y - 1)
+        resumed(tmp_path, y=Y)
 
 
 def test_a_folder_without_a_checkpoint_is_named(tmp_path):

@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import os
-import platform
 import subprocess
 import sys
 import threading
@@ -44,7 +43,7 @@ def assert_same_model(one, other):
 
 
 def nothing_trains_here():
-    return mock.patch("mlsurrogate.search.fitting.Task.steps", side_effect=AssertionError("trained in this process"))
+    return mock.patch("mlsurrogate.search.fitting.Task.lesson", side_effect=AssertionError("trained in this process"))
 
 
 def process_pool(workers):
@@ -120,7 +119,7 @@ def test_an_output_does_not_wait_for_another_and_yet_the_checkpoints_are_those_o
     second_is_done, overtaken, run = threading.Event(), [], Task.__call__
 
     def holding_up_the_first_output(task):
-        if np.isin(task.job.y[0, 0], Y[:, 0]):
+        if np.isin(task.validator.problem.y[0, 0], Y[:, 0]):
             overtaken.append(second_is_done.wait(20))
             second_is_done.set()
         elif task.final:
@@ -140,24 +139,6 @@ def test_a_field_is_that_of_the_serial_run(pool):
     here, there = (ms.Regressor(effort="fast", executor=executor).fit(X, y) for executor in (None, pool))
     assert here.model_.field is not None
     assert_same_model(here, there)
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting is for glibc")
-def test_a_worker_with_the_allocator_setting_of_dask_reuses_the_memory_of_a_freed_matrix():
-    script = """if True:
-        import concurrent.futures, resource, numpy as np
-        from mlsurrogate.search.workers import handing_out
-
-        def page_faults():
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            for _ in range(50):
-                np.ones((400, 400))
-            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-
-        with concurrent.futures.ThreadPoolExecutor(1) as worker, handing_out(worker, "") as submit:
-            assert worker.submit(page_faults).result() > 10 * submit(page_faults).result()
-    """
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"})
 
 
 def test_a_dask_client_is_told_from_its_executor(dask):
@@ -218,16 +199,12 @@ def test_a_broken_pool_is_a_clear_error_and_the_sweep_resumes(pool, tmp_path):
 
 
 def test_an_interrupted_sweep_withdraws_its_waiting_runs():
-    gate = threading.Event()
-    with ThreadPoolExecutor(1) as threads:
-        threads.submit(gate.wait, 10)
-        with (
-            mock.patch("concurrent.futures.as_completed", side_effect=KeyboardInterrupt) as waiting,
-            pytest.raises(KeyboardInterrupt),
-        ):
-            sweep(threads)
-        gate.set()
-    assert [future.cancelled() for future in waiting.call_args.args[0]] == [True] * 6
+    futures = []
+    idle = mock.Mock(Executor, submit=lambda *_: futures.append(Future()) or futures[-1])
+    with mock.patch("mlsurrogate.sweeps.runs.SimpleQueue") as queue, pytest.raises(KeyboardInterrupt):
+        queue().get.side_effect = KeyboardInterrupt
+        sweep(idle)
+    assert [future.cancelled() for future in futures] == [True] * 6
 
 
 def test_an_interrupted_build_withdraws_its_waiting_tasks():

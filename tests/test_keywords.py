@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import NEW, X, Y, side, small, truth, two_outputs
+from toys import NEW, X, Y, front, side, small, truth, two_outputs
 
 import mlsurrogate as ms
 from mlsurrogate.core import SCALES, SHIFTS, Normalizer
@@ -125,7 +125,7 @@ def automatic(request):
     """An automatic build, as a function from settings to predictions, and its result without any."""
 
     def build(**settings):
-        y = Y if request.param is ms.Regressor else side(X)
+        y = front(X) if request.param is ms.Regressor else side(X)
         return outputs(request.param(effort="fast", **settings).fit(X, y))
 
     return build, build()
@@ -133,12 +133,17 @@ def automatic(request):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"initial_beta_reg": 5.0}, {"final_learning": False}, {"initializer": "he"}, {"activation": "sigmoid"}],
+    [{"initial_beta_reg": 5.0}, {"initializer": "he"}, {"activation": "sigmoid"}],
     ids=str,
 )
 def test_a_setting_changes_the_automatic_build(automatic, setting):
     build, usual = automatic
     assert not np.array_equal(build(**setting), usual)
+
+
+def test_final_learning_changes_an_automatic_build_that_holds_rows_out(automatic):
+    build, _ = automatic
+    assert not np.array_equal(build(valid_percentage=20, final_learning=False), build(valid_percentage=20))
 
 
 def test_initial_beta_reg_also_counts_where_first_order_training_wins():

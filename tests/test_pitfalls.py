@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import NEW, X, Y, error, inputs, python, side, small, small_classifier, truth, two_outputs
+from toys import NEW, X, Y, error, front, inputs, python, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
 from mlsurrogate.core import Network
@@ -214,13 +214,13 @@ def test_a_seed_repeats_in_a_new_process_and_global_state_is_left_alone():
 
         np.random.seed(int(sys.argv[1]))
         before = str(np.random.get_state()), random.getstate()
-        print(ms.Regressor(effort="fast", seed=7).fit(toys.X, toys.Y).predict(toys.NEW).tolist())
+        print(ms.Regressor(effort="fast", seed=7).fit(toys.X, toys.front(toys.X)).predict(toys.NEW).tolist())
         print(ms.Classifier(effort="fast").fit(toys.X[:40], toys.side(toys.X[:40])).jacobian(toys.X[0]).tolist())
         assert before == (str(np.random.get_state()), random.getstate())
     """
     first, second = (python(code, seed, check=True).stdout.splitlines() for seed in (1, 2))
     assert first == second
-    here = [str(ms.Regressor(effort="fast", seed=seed).fit(X, Y).predict(NEW).tolist()) for seed in (7, 8)]
+    here = [str(ms.Regressor(effort="fast", seed=seed).fit(X, front(X)).predict(NEW).tolist()) for seed in (7, 8)]
     assert first[0] == here[0] != here[1]
 
 
@@ -293,10 +293,10 @@ def test_ctrl_c_reaches_the_caller_and_leaves_the_best_model(make, monkeypatch, 
     monkeypatch.setattr(np.linalg, "cholesky", interrupted)
     model = make(1)
     with pytest.raises(KeyboardInterrupt):
-        model.build(X, Y)
+        model.build(X, front(X))
     assert not model.report_.finished
     assert "UNFINISHED" in str(model.report_)
-    assert error(model.predict(NEW), truth(NEW)) < 2 * errors[-1]
+    assert error(model.predict(NEW), front(NEW)) < 2 * errors[-1]
     model.save(tmp_path)
     assert not ms.load(tmp_path).report_.finished
 
@@ -332,4 +332,5 @@ def test_an_output_left_among_the_inputs_is_pointed_out():
     frame = pd.DataFrame({"a": X[:, 0], "y": Y})
     with pytest.warns(UserWarning, match="'y' is also an input"):
         small().fit(frame, frame["y"])
-    assert not small().fit(frame, frame["y"] + frame["a"].rename("y")).report_.notes  # as the next state of y is
+    next_state = frame["y"] + frame["a"].rename("y")
+    assert "also an input" not in str(small().fit(frame, next_state).report_)

@@ -42,14 +42,14 @@ def test_a_noisy_plane_is_no_worse_than_least_squares():
 
 
 @pytest.mark.parametrize("failure", [0.0, 1e4])
-def test_failed_runs_are_listed_ignored_and_still_counted(failure):
+def test_failed_runs_are_listed_and_stay_out_of_the_model_and_its_error(failure):
     x, failed = inputs(400), (3, 77, 150, 151, 399)
     y = truth(x)
     y[list(failed)] = failure
     model = fast(x, y)
     assert model.report_.suspect_rows == failed
     assert error(model.predict(NEW), truth(NEW)) < 1e-3
-    assert model.report_.rmse[0] > 0.5 * np.sqrt(np.mean((y - truth(x)) ** 2))
+    assert model.report_.overall < 1e-3
 
 
 def test_a_sharp_peak_is_not_taken_for_failed_runs():
@@ -62,9 +62,11 @@ def test_a_sharp_peak_is_not_taken_for_failed_runs():
     assert model.predict([0.5, 0.5]) == pytest.approx(3.5, rel=0.05)
 
 
-def test_a_failed_run_among_too_few_rows_to_judge_stays_in_the_reported_error():
-    x = inputs(28)
-    assert fast(x, truth(x) + 5 * (np.arange(28) == 3)).report_.error[0] > 0.7
+def test_a_wild_value_among_too_few_rows_to_judge_stays_in_the_reported_error():
+    x = inputs(20)
+    report = fast(x, truth(x) + 5 * (np.arange(20) == 3)).report_
+    assert report.suspect_rows == ()
+    assert report.error[0] > 0.7
 
 
 def test_repeated_rows_do_not_flatter_the_error():
@@ -85,10 +87,16 @@ def test_runs_are_recognised_and_left_out_whole():
     assert report.rmse[0] > 0.06
 
 
-def test_groups_keep_runs_together_that_exact_values_do_not_reveal():
+def test_runs_are_recognised_when_their_values_jitter():
     x, y = runs()
-    x = x + noise(x.shape, 1e-6)
-    assert fast(x, y, groups=np.repeat(np.arange(40), 10)).report_.rmse[0] > 0.06 > fast(x, y).report_.rmse[0]
+    assert fast(x + noise(x.shape, 1e-6), y).report_.rmse[0] > 0.06
+
+
+def test_groups_keep_runs_together_that_the_rows_do_not_reveal():
+    x = inputs(200)[:, :2]
+    batch = (x[:, 0] * 15).astype(int)
+    y = truth(x) + noise(15, 0.1)[batch]
+    assert fast(x, y, groups=batch).report_.rmse[0] > 1.5 * fast(x, y).report_.rmse[0]
 
 
 def test_a_grid_is_not_taken_for_runs_and_is_smooth_between_its_levels():
@@ -96,7 +104,7 @@ def test_a_grid_is_not_taken_for_runs_and_is_smooth_between_its_levels():
     x = np.column_stack([axis.ravel() for axis in levels])
     model = fast(x, truth(x))
     assert "runs that share" not in str(model.report_)
-    assert "few levels of x2" in str(model.report_)
+    assert "16 x 16 x 3 levels of x0, x1, x2" in str(model.report_)
     assert error(model.predict(NEW), truth(NEW)) < 1e-3
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
-from toys import NEW, X, Y, error, side, small, small_classifier, truth, two_outputs
+from toys import NEW, X, Y, error, front, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
 from mlsurrogate.core import MAPS
@@ -141,7 +141,7 @@ def test_abs_log_gives_magnitude_and_sign():
 
 def test_more_effort_buys_accuracy():
     errors = {
-        effort: error(ms.Regressor(layers=[6, 1], effort=effort).fit(X, Y).predict(NEW), truth(NEW))
+        effort: error(ms.Regressor(effort=effort).fit(X, front(X)).predict(NEW), front(NEW))
         for effort in ("fast", "standard")
     }
     assert errors["standard"] < errors["fast"]

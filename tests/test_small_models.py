@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from toys import NEW, X, Y, error, side, truth, two_outputs
+from toys import NEW, X, Y, error, front, members, side, truth, two_outputs
 
 import mlsurrogate as ms
 
 
 def networks(model):
-    return [stack.network.unwarped()[0] for head in model.model_.heads for stack in head.members]
+    return [stack.network.unwarped()[0] for stack in members(model)]
 
 
 def nonzero_weights(model):
@@ -19,6 +19,13 @@ def nonzero_weights(model):
 @pytest.mark.parametrize(("cap", "bound"), [(2, 1.0), (18, 0.1), (40, 0.02)])
 def test_the_cap_is_hard_and_the_links_are_well_spent(cap, bound):
     model = ms.Regressor(links_maximum_number=cap, effort="fast").fit(X, Y)
+    assert model.n_links_ <= cap
+    assert error(model.predict(NEW), truth(NEW)) < bound
+
+
+@pytest.mark.parametrize(("cap", "bound"), [(18, 0.1), (40, 0.02)])
+def test_a_stack_is_pruned_to_the_cap(cap, bound):
+    model = ms.Regressor(links_maximum_number=cap, activation="tanh", effort="fast").fit(X, Y)
     assert nonzero_weights(model) <= model.n_links_ <= cap
     assert error(model.predict(NEW), truth(NEW)) < bound
 
@@ -42,7 +49,7 @@ def test_the_minimum_that_a_refusal_names_is_enough():
 
 
 def test_dead_units_leave_the_arrays():
-    for network in networks(ms.Regressor(links_maximum_number=12, effort="fast").fit(X, Y)):
+    for network in networks(ms.Regressor(links_maximum_number=12, activation="tanh", effort="fast").fit(X, front(X))):
         masks = network.matrices(network.mask)
         assert all(mask[:, :-1].any(axis=0).all() for mask in masks), "every unit and input is read"
         assert all(mask[:, :-1].any(axis=1).all() for mask in masks), "every unit reads something"

@@ -88,7 +88,8 @@ def test_leave_one_out_equals_real_refits_of_a_plane(group_size):
     refitted = np.empty(40)
     for out in (groups == group for group in np.unique(groups)):
         refitted[out] = DESIGN[out] @ np.linalg.lstsq(DESIGN[~out], PLANE_Y[~out, 0], rcond=None)[0]
-    assert_allclose(Posterior(result, samples, np.random.default_rng(0)).left_out(groups)[0], refitted, atol=2e-3)
+    residuals, _ = Posterior(result, samples, np.random.default_rng(0)).smoother().left_out(groups)
+    assert_allclose((PLANE_Y + residuals)[:, 0], refitted, atol=2e-3)
 
 
 def test_early_stopping_returns_the_best_weights_of_the_watched_rows():

@@ -17,8 +17,13 @@ def inputs(rows, seed=0, low=0.1, high=0.9):
 
 
 def truth(x):
-    """The third input has no effect."""
+    """The third input has no effect. A polynomial meets this at once."""
     return np.sin(3 * x[:, 0]) + x[:, 1] ** 2
+
+
+def front(x):
+    """The third input has no effect. This takes the whole search, and stacks win it."""
+    return np.tanh(6 * (x[:, 0] - x[:, 1] ** 2 - 0.2)) + x[:, 1] / (1 + 3 * x[:, 0] ** 2)
 
 
 def two_outputs(x):
@@ -47,6 +52,11 @@ def error(predicted, true):
     """The worst output's RMSE / std."""
     assert np.shape(predicted) == np.shape(true)
     return np.max(np.sqrt(np.mean((predicted - true) ** 2, axis=0)) / np.std(true, axis=0))
+
+
+def members(model):
+    """Those of all heads, with the members that read only some inputs unwrapped."""
+    return [getattr(member, "member", member) for head in model.model_.heads for member in head.members]
 
 
 def python(code, *arguments, **options):
