@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,16 @@ from .normalizers import Normalizer
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """Entry i is column `columns[i]` of a table, under `maps[i]`, normalized. A column may enter twice, or never."""
+    """Entry i is column `columns[i]` of a table, under `maps[i]`, normalized. A column may enter twice, or never.
+
+    On the way back, normalized values are first clipped to any `limits`. An inverse map such as 10^t would otherwise
+    turn a modest miss into an absurd value.
+    """
 
     columns: Array
     maps: tuple[Map, ...]
     normalizer: Normalizer
+    limits: Array | None = None  # (2, k): the low ones and the high ones, infinite for an entry that has none
 
     @classmethod
     def identity(cls, columns: Array) -> "Transform":
@@ -30,10 +36,21 @@ class Transform:
         shift = np.concatenate([part.normalizer.shift for part in parts])
         scale = np.concatenate([part.normalizer.scale for part in parts])
         columns = np.concatenate([part.columns for part in parts])
-        return cls(columns, tuple(m for part in parts for m in part.maps), Normalizer(shift, scale))
+        maps = tuple(m for part in parts for m in part.maps)
+        limits = np.hstack([part.all_limits for part in parts])
+        return cls(columns, maps, Normalizer(shift, scale), limits if np.isfinite(limits).any() else None)
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    @property
+    def all_limits(self) -> Array:
+        """`limits`, with infinite ones in place of None."""
+        return np.tile([[-np.inf], [np.inf]], len(self)) if self.limits is None else self.limits
+
+    def limited(self, n: Any) -> Any:
+        """Normalized values (n, k), of an array or a graph, within their limits."""
+        return n if self.limits is None else np.clip(n, *self.limits)
 
     @cached_property
     def by_map(self) -> dict[Map, Array]:
@@ -56,7 +73,7 @@ class Transform:
 
     def inverse(self, n: Array) -> Array:
         """The physical values (n, k) of this transform's own columns."""
-        p = self.normalizer.inverse(n)
+        p = self.normalizer.inverse(self.limited(n))
         for m, entries in self.by_map.items():
             p[:, entries] = m.inverse(p[:, entries])
         return p
@@ -71,4 +88,5 @@ class Transform:
     def select(self, entries: Array) -> "Transform":
         """Keep only the entries at these positions."""
         normalizer = Normalizer(self.normalizer.shift[entries], self.normalizer.scale[entries])
-        return Transform(self.columns[entries], tuple(self.maps[i] for i in entries), normalizer)
+        limits = None if self.limits is None else self.limits[:, entries]
+        return Transform(self.columns[entries], tuple(self.maps[i] for i in entries), normalizer, limits)

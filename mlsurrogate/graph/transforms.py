@@ -38,4 +38,4 @@ def transformed(transform: Transform, n: Value) -> Value:
 
 def physical(transform: Transform, n: Value) -> Value:
     """From the normalized values of its entries to the physical ones."""
-    return by_map(transform.maps, transformed(transform, n), "inverse")
+    return by_map(transform.maps, transformed(transform, transform.limited(n)), "inverse")

@@ -32,6 +32,7 @@ RANGE_KEYS = {
     "even_in_log": "even_in_log",
 }
 TRANSFORM_KEYS = ("columns", "maptype", "map_parameters", "x_mean", "x_std")
+LIMIT_KEYS = ("norm_low", "norm_high")
 SIDES = {"input": "params", "output": "results"}
 
 
@@ -99,7 +100,8 @@ class _Encoder:
     def transform(self, prefix: str, side: str, t: Transform) -> dict[str, Any]:
         parameters = [getattr(m, f.name) for m in t.maps for f in fields(m)]
         values = (t.columns, [m.name for m in t.maps], parameters, t.normalizer.shift, t.normalizer.scale)
-        return self.lists(prefix, {f"{side}_{key}": value for key, value in zip(TRANSFORM_KEYS, values)})
+        listed = dict(zip(TRANSFORM_KEYS, values)) | dict(zip(LIMIT_KEYS, () if t.limits is None else t.limits))
+        return self.lists(prefix, {f"{side}_{key}": value for key, value in listed.items()})
 
     def head(self, number: int, head: Head, told: HeadReport) -> dict[str, Any]:
         prefix = f"head{number}"
@@ -249,7 +251,16 @@ class _Part:
         if not scale.all() or ((columns < 0) | (columns >= width)).any():
             raise ValueError(f"{self.prefix} has a scale of zero, or an {side} that does not exist")
         maps = _maps(names.tolist(), self.array(f"{side}_map_parameters").tolist())
-        return Transform(columns, maps, Normalizer(shift, scale))
+        return Transform(columns, maps, Normalizer(shift, scale), self.limits(side, len(columns)))
+
+    def limits(self, side: str, count: int) -> Array | None:
+        keys = [f"{side}_{key}" for key in LIMIT_KEYS]
+        if not any(key in self.table or f"{self.prefix}.{key}" in self.arrays for key in keys):
+            return None
+        low, high = (self.array(key, (count,), finite=False) for key in keys)
+        if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+            raise ValueError(f"{self.prefix} has an {keys[0]} and an {keys[1]} with no number between them")
+        return np.array([low, high])
 
     def calibration(self, count: int, noise: Member | None = None) -> Calibration:
         return Calibration(self.array("floor", (count,)), self.array("quantiles", COVERAGES.shape), noise)

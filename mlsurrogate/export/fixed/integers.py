@@ -105,7 +105,11 @@ class _Affine:
 
     @classmethod
     def of(cls, n: Fixed, ending: Transform, members: int = 1) -> "_Affine":
-        return cls(n.value, np.ldexp(ending.normalizer.scale, -n.fraction) / members, ending.normalizer.shift)
+        value = n.value
+        if ending.limits is not None:
+            limits = np.clip(np.rint(np.ldexp(ending.limits * members, n.fraction)), -value.peak, value.peak)
+            value = clip(value, *(constant(end, "limits", "i") for end in limits))
+        return cls(value, np.ldexp(ending.normalizer.scale, -n.fraction) / members, ending.normalizer.shift)
 
     def __getitem__(self, entries: Array) -> "_Affine":
         return _Affine(self.value[entries], self.unit[entries], self.shift[entries])
@@ -135,7 +139,7 @@ def _normalized(start: Transform, rates: Array, q: Value, ports: Ports, scheme: 
 
 def _head(name: str, head: Head, q: Value, ports: Ports, scheme: Scheme) -> _Affine:
     if not len(head.inputs):
-        fixed = head.outputs.normalizer.inverse(constant_outputs(head))[0]
+        fixed = head.outputs.normalizer.inverse(head.outputs.limited(constant_outputs(head)))[0]
         return _Affine(rows(np.zeros(len(fixed), dtype=int), q), np.zeros(len(fixed)), fixed)
     members, by_rates = [], {}
     for k, stack in enumerate(stacks_of(head)):
