@@ -67,6 +67,30 @@ class Spread:
         return (p - self.low) / (self.high - self.low)
 
 
+@dataclass(frozen=True)
+class Levels:
+    """A few values, each as likely as the others."""
+
+    values: tuple[float, ...]
+
+    def ppf(self, u: Any) -> Any:
+        count = len(self.values)
+        return np.array(self.values)[np.minimum(np.multiply(u, count), count - 1).astype(int)]
+
+
+def as_sampled(model: Model) -> list[Any]:
+    """For each input, the `Spread` or the `Levels` that it had in training."""
+    ranges = model.inputs
+    found: list[Any] = [Spread.of(ranges, j) for j in range(len(ranges))]
+    for inputs in (boundary.inputs for boundary in model.region if boundary.is_between_levels):
+        levels = np.sort(inputs.inverse(np.outer([0.0, 1.0], np.ones(len(inputs)))), axis=0)
+        ends = np.array([ranges.low, ranges.high])[:, inputs.columns]
+        levels = np.where(np.abs(levels - ends) <= 1e-12 * np.abs(ends).max(axis=0), ends, levels)  # without rounding
+        for j, own in zip(inputs.columns, levels.T.tolist()):
+            found[j] = Levels(tuple(own))
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """Predictions beside the truth, both (n, m). `error` is NaN where either is missing."""

@@ -209,3 +209,52 @@ def test_results_print_a_row_for_each_input_and_a_few_of_many_outputs(product):
     field = ms.Regressor(layers=[40], trainer=ms.Adam(iterations=5), out_of_sample="ignore").fit(X, y)
     assert "5 of 40 outputs" in repr(sobol_indices(field, samples=256))
     assert "worst 20 of 40" in repr(error_table(field, X, y))
+
+
+def linear(x, y, **settings):
+    columns = [ms.Column(name, "direct") for name in "abcd"[: x.shape[1]]]
+    return exact(x, y, [1], inputs=columns, outputs=[ms.Column("y", "direct")], **settings)
+
+
+def test_shares_stay_shares_in_suggestions_and_have_no_sobol_indices():
+    x = np.column_stack([np.random.default_rng(0).dirichlet([2, 2, 2], 80), U[:80, 0]])
+    y = x @ [1, 2, 4, 1]
+    model = linear(x, y)
+    new = suggest_samples(model, x, y, 20)
+    assert_allclose(new[:, :3].sum(axis=1), 1, atol=1e-12)
+    assert not model.out_of_sample(new).inputs.any() and np.ptp(new, axis=0).min() > 0.5
+    new = suggest_samples(model, x, y, 5, {"a": 0.5, "b": (0.1, 0.2)})
+    assert_allclose(new[:, :3].sum(axis=1), 1, atol=1e-12)
+    assert (new[:, 0] == 0.5).all() and (np.abs(new[:, 1] - 0.15) <= 0.05).all()
+    with pytest.raises(ValueError, match=r"off the relation .* widen"):
+        suggest_samples(model, x, y, 5, {"a": 0.7, "b": 0.7})
+    with pytest.raises(ValueError, match=r"independent inputs, .* 'a', 'b', 'c' .* ratios"):
+        sobol_indices(model)
+    assert sobol_indices(model, {"a": 0.2, "b": 0.3, "c": 0.5}, samples=1024).total[0, 3] > 0.98
+
+
+def test_an_input_that_was_run_at_two_levels_stays_at_them():
+    x = np.column_stack([U[:60, 0], np.where(U[:60, 1] < 0.5, 0.1, 0.3)])
+    y = x @ [1, 5]
+    model = linear(x, y)
+    assert set(suggest_samples(model, x, y, 10)[:, 1]) == {0.1, 0.3}
+    assert len(set(suggest_samples(model, x, y, 10, {"b": "even"})[:, 1])) > 2
+    variances = np.array([np.ptp(x[:, 0]) ** 2 / 12, 1 / 4])
+    assert_allclose(sobol_indices(model).first[0], variances / variances.sum(), atol=0.005)
+
+
+def test_suggestions_avoid_where_runs_failed():
+    x = U[:200, :2]
+    y = np.where(np.linalg.norm(x - 0.6, axis=1) < 0.25, np.nan, x @ [1, 2])
+    good = ~np.isnan(y)
+    new = suggest_samples(linear(x, y, missing="drop"), x[good], y[good], 30)
+    assert np.linalg.norm(new - 0.6, axis=1).min() > 0.2
+
+
+def test_the_hole_between_clusters_gets_suggestions_and_only_a_cluster_has_sobol_indices():
+    x = 0.2 * U[:120, :2] + np.array([[0, 0], [0.8, 0], [0, 0.8]]).repeat(40, axis=0)
+    model = linear(x, x @ [1, 2])
+    assert model.out_of_sample(suggest_samples(model, x, x @ [1, 2], 6)).inputs.any(axis=1).mean() > 0.5
+    with pytest.raises(ValueError, match="far from every run; narrow"):
+        sobol_indices(model)
+    assert_allclose(sobol_indices(model, {"a": (0.02, 0.18), "b": (0.02, 0.18)}).first[0], [0.2, 0.8], atol=0.005)

@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Ranges
 from ..core.arrays import Array
-from ..inspection import Spread, position
+from ..inspection import Spread, as_sampled, position
+from ..model import Model
 
 Distributions = Mapping[Any, Any] | None
 FORMS = '"even", "log", (low, high), (low, high, "even" or "log"), a number, or a distribution with a ppf method'
 
 
-def spreads(ranges: Ranges, distributions: Distributions) -> list[Any]:
+def spreads(model: Model, distributions: Distributions) -> list[Any]:
     """One object with a `ppf` for each input."""
     if not isinstance(distributions, Mapping | None):
         raise TypeError(f"distributions must be a dict from an input's name or position to {FORMS}")
-    found = [Spread.of(ranges, j) for j in range(len(ranges))]
+    ranges = model.inputs
+    found = as_sampled(model)
     for key, given in (distributions or {}).items():
         j = position("an input", key, ranges.names)
-        found[j] = given if hasattr(given, "ppf") else _spread(given, found[j], ranges.names[j])
+        found[j] = given if hasattr(given, "ppf") else _spread(given, Spread.of(ranges, j), ranges.names[j])
     return found
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..core.normalizers import is_constant
-from ..core.text import LISTED, Tabular
+from ..core.text import LISTED, Tabular, listing
 from ..inspection import built, ignoring
 from ..model import Model
 from .sampling import Distributions, halton, is_fixed, physical, spreads
@@ -25,6 +25,7 @@ REPEATS = 16
 MOST_INPUTS = 300  # the work grows with the square of their number
 MOST_VALUES = 10**10  # predicted in all, which takes minutes
 BLOCK_VALUES = 2**21
+MOST_STRAYS = 0.1  # the share of free combinations that may lie away from the runs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,16 +73,16 @@ def sobol_indices(
 ) -> SobolIndices:
     """First-order and total indices of each output, or of each class's probability, for independent inputs.
 
-    distributions: by default each input spans its training range as it was sampled, evenly or evenly in the
-        logarithm. A dict changes some, by name or position, to "even", "log", (low, high), (low, high, "log"),
-        a fixed number, or anything with a `ppf` method, such as `scipy.stats.norm(300, 5)`.
+    distributions: by default each input spans its training range as it was sampled, evenly, evenly in the
+        logarithm, or at its levels. A dict changes some, by name or position, to "even", "log", (low, high),
+        (low, high, "log"), a fixed number, or anything with a `ppf` method, such as `scipy.stats.norm(300, 5)`.
     samples: the model predicts this many rows for each input, and twice more.
     log: analyse log |output|, for outputs that span decades and whose variance is all in the largest values.
     """
     own = built(model)
     check_number("samples", samples, 16 * REPEATS, 2**24, whole=True)
     check_number("confidence", confidence, 0.5, 0.999)
-    inputs = spreads(own.inputs, distributions)
+    inputs = spreads(own, distributions)
     rng = np.random.default_rng(seed)
     read = {j for head in own.heads for j in head.inputs.columns.tolist()}
     varied = [j for j, spread in enumerate(inputs) if j in read and not is_fixed(spread)]
@@ -93,8 +94,10 @@ def sobol_indices(
         raise ValueError(f"{len(varied)} inputs and {len(own.outputs)} outputs allow at most samples={most}; lower it")
     rows = -(-samples // REPEATS)
     quiet = ignoring(own, "warn")
+    drawn = physical(rng.random((256, len(inputs))), inputs)
+    _check_independent(own, drawn, varied)
     # The pilot is the one call that may warn. Centring and scaling by it spares the sums both noise and overflow.
-    pilot = _outputs(own, physical(rng.random((256, len(inputs))), inputs), log)
+    pilot = _outputs(own, drawn, log)
     centre = np.where(is_constant(pilot), pilot[0], pilot.mean(axis=0))
     size = np.where(is_constant(pilot), 1.0, rms(pilot - centre, axis=0))
 
@@ -123,6 +126,23 @@ def sobol_indices(
     variance = square - (2 * mean - mean.mean(axis=0)) * mean.mean(axis=0)  # about the mean of all repeats
     (first, first_bounds), (total, total_bounds) = (_ratio(part, variance[..., None], confidence) for part in parts)
     return SobolIndices(own.inputs.names, own.outputs.names, first, total, first_bounds, total_bounds, confidence)
+
+
+def _check_independent(model: Model, x: Array, varied: list[int]) -> None:
+    """The indices combine the inputs freely, as the rows x do. They mean nothing if the runs never did."""
+    for boundary in model.region:
+        if boundary.excludes or not np.isin(boundary.inputs.columns, varied).any():
+            continue
+        strays = boundary.beyond(x).mean()
+        if strays > MOST_STRAYS:
+            names = listing([repr(model.inputs.names[j]) for j in np.unique(boundary.inputs.columns)], 8)
+            way = "build the model on inputs that vary freely, such as ratios in place of shares"
+            if not boundary.is_relation:
+                way = "narrow `distributions` to a box that the runs fill, or add the runs that suggest_samples gives"
+            raise ValueError(
+                f"Sobol indices need independent inputs, but {strays:.0%} of the free combinations of {names} lie "
+                f"{boundary.reason}; {way}"
+            )
 
 
 def _outputs(model: Model, x: Array, log: bool) -> Array:

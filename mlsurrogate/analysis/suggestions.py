@@ -19,7 +19,7 @@ from ..core.choices import check_number
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
 from ..inspection import Spread, built, ignoring
-from ..model import ErrorScale, Model
+from ..model import Boundary, ErrorScale, Model
 from .sampling import Distributions, is_fixed, physical, spreads
 
 CANDIDATES = 4000
@@ -31,6 +31,8 @@ BLOCK_VALUES = 2**21
 AXES = 128  # for posterior samples; any more are added onto these
 SETTLED = 0.99  # the share of the variance at its own place that a run removes
 STEP = 0.05  # of the way, over which a slope is measured
+PROJECTIONS = 40  # onto a relation, each after a step back into the ranges
+INSET = 1e-3  # of a range, by which that step goes beyond its end, so that the next projection can stay within
 
 
 def suggest_samples(
@@ -40,17 +42,20 @@ def suggest_samples(
 
     x, y: the runs so far. Include those that failed or are still running, with NaN in y, so they do not come again.
     distributions: where to look, as for `sobol_indices`; by default, within the training ranges.
+
+    The rows keep any linear relation that all runs kept, and stay away from where runs failed together.
     """
     own = ignoring(built(model), "warn", "clip", "nan", "raise")
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
     check_number("seed", seed, 0, whole=True)
-    inputs = spreads(own.inputs, distributions)
+    inputs = spreads(own, distributions)
     (x, y, lacking) = _runs(own, model.rows(x)[0], y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
     bounded = [isinstance(spread, Spread) for spread in inputs]
     candidates = physical(np.where(bounded, shares.clip(0, 1), (shares + EDGE) / (1 + 2 * EDGE)), inputs)
+    candidates = _in_region(own, candidates, inputs)
     rulers = [s if bounded[j] and not is_fixed(s) else Spread.of(own.inputs, j) for j, s in enumerate(inputs)]
     places, taken = (np.transpose([r.cdf(p) for r, p in zip(rulers, rows.T)]) for rows in (candidates, x))
     nearest = _nearest(places, taken)
@@ -77,6 +82,44 @@ def suggest_samples(
         gap = np.minimum(gap, np.linalg.norm(places - places[best], axis=1))
         variance = _after_run(variance, directions, directions[best])
     return candidates[chosen]
+
+
+def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
+    """The candidates x on the model's relations, and without those where runs failed. Holes are there to be filled."""
+    for boundary in model.region:
+        if boundary.is_relation:
+            x = _onto_relation(boundary, x, inputs)
+    for boundary in model.region:
+        if boundary.excludes and not boundary.is_between_levels:
+            x = x[~boundary.beyond(x)]
+            _check_some(x, boundary)
+    return x
+
+
+def _onto_relation(boundary: Boundary, x: Array, inputs: list[Any]) -> Array:
+    """Move the inputs that span a range to the middle of the slab. Rows that cannot get there within it are dropped."""
+    start = boundary.inputs
+    free = np.flatnonzero([isinstance(inputs[j], Spread) and not is_fixed(inputs[j]) for j in start.columns])
+    if not free.size:  # the user has laid down every one of them
+        return x
+    moving = start.select(free)
+    low, high = np.transpose([(inputs[j].low, inputs[j].high) for j in moving.columns])
+    inset = INSET * (high - low)
+    back = np.linalg.pinv(boundary.projection[:, free], rcond=1e-9).T
+    x = x.copy()
+    for _ in range(PROJECTIONS):
+        x[:, moving.columns] = x[:, moving.columns].clip(low + inset, high - inset)
+        off = start.forward(x) @ boundary.projection.T - boundary.centres
+        x[:, moving.columns] = moving.inverse(moving.forward(x) - off @ back)
+    moved = x[:, moving.columns]
+    x = x[((moved >= low) & (moved <= high)).all(axis=1) & ~boundary.beyond(x)]
+    _check_some(x, boundary)
+    return x
+
+
+def _check_some(x: Array, boundary: Boundary) -> None:
+    if not len(x):
+        raise ValueError(f"every row that `distributions` allows lies {boundary.reason}; widen it")
 
 
 def _runs(model: Model, x: Array, y: Any) -> tuple[Array, Array, Array]:

@@ -36,6 +36,16 @@ class Boundary:
         if not (fits and self.centres.size and self.projection.size and self.radii.min() >= 0):
             raise ValueError(f"the projection, centres and radii of the boundary {self.reason!r} do not fit")
 
+    @property
+    def is_relation(self) -> bool:
+        """Whether it is a slab around a linear relation among its inputs."""
+        return not self.excludes and len(self.radii) == 1 and len(self.projection) < len(self.inputs)
+
+    @property
+    def is_between_levels(self) -> bool:
+        """Whether it excludes what lies between two levels of each of its inputs, at 0 and 1 when normalized."""
+        return self.excludes and len(self.radii) == 1 and bool((self.centres == 0.5).all())
+
     def distances(self, p: Value) -> Value:
         """The squared distances of physical rows from each centre."""
         n = normalized(self.inputs, by_map(self.inputs.maps, p[self.inputs.columns], "forward"))

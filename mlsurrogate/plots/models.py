@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..core.arrays import Array
-from ..inspection import Spread, built, ignoring, position
+from ..inspection import Spread, as_sampled, built, ignoring, position
 from .canvas import axes, input_scale, output_scale, plain, with_readable_ticks
 
 POINTS = 300
@@ -68,7 +68,7 @@ def input_sweep(
 def _base_row(model: Any, at: Any) -> Array:
     inputs = built(model).inputs
     if at is None or isinstance(at, Mapping):
-        row = np.array([Spread.of(inputs, j).ppf(0.5) for j in range(len(inputs))])
+        row = np.array([spread.ppf(0.5) for spread in as_sampled(built(model))])
         for key, value in (at or {}).items():
             row[position("a key of at", key, inputs.names)] = value
         return row
