@@ -130,8 +130,9 @@ def shapes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
     if inputs >= MANY_INPUTS:  # each direction in which they act needs a unit of its own
         found.insert(2, stack(search, "shallow", (SOFT,), min(2 * links, search.links_supported), maps[0]))
     signed = [each for each in maps[:3] if isinstance(problem.targets[each[1]].maps[0], Asinh)]
-    if problem.outputs == 1 and free(search):
-        for each in signed[:2] * 2:
+    if signed and problem.outputs == 1 and free(search):
+        # No other candidate can follow a cliff, so what they say of the inputs' maps is half luck.
+        for each in [signed[0], (problem.features.subsets[0], signed[0][1])] * 2:
             found.insert(1, stack(search, "cliff", (SOFT, SOFT), 0.6 * links, each, cliff=True))
     return found
 

@@ -62,7 +62,7 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
     fits = yield from race(search, candidates.linear(search), np.inf, rounds=1)
     maps = best_maps([fit for fit in fits if not fit.candidate.screen or problem.features.wide])
     maps = problem.maps if problem.features.wide else [each for each in maps if _is_whole(search, each)]
-    if search.meets_goal() or not len(maps[0][0]):
+    if _finished(search) or not len(maps[0][0]):
         return
     classical = problem.regression and free(search) and not problem.features.wide
     suits_stacks = (
@@ -84,11 +84,17 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
     for fit in processes[:1]:
         processes = yield from _with_variants(search, fit)
     if suits_stacks and not (stacks or _finished(search)):
-        stacks = yield from race(search, candidates.shapes(search, maps), search.tuning.stack_shapes * search.usual)
-    for fit in search.ranked([*polynomials[:1], *processes[:1]]):
-        yield from promote(search, fit, search.tuning.promotion * search.usual)
+        raced = yield from race(search, candidates.shapes(search, maps), search.tuning.stack_shapes * search.usual)
+        stacks = search.ranked([*raced, *probes[:1]])
+    # The kind that leads goes on first, and the others get what work it leaves.
+    leaders = search.ranked([*polynomials[:1], *processes[:1], *stacks[:1]])
+    for fit in leaders:
+        if fit not in stacks:
+            yield from promote(search, fit, min(search.tuning.promotion * search.usual, search.left))
+        elif not _finished(search):
+            stacks = [(yield from _refine_stack(search, fit))]
     if stacks and not _finished(search):
-        yield from _refine_stacks(search, stacks[0], maps)
+        yield from _restart_stacks(search, stacks[0], maps)
     if classical and small and not search.meets_goal():  # a process is large, so here it is the last resort
         for fit in (yield from _processes(search, maps))[:1]:
             best, *_ = yield from _with_variants(search, fit)
@@ -146,15 +152,17 @@ def _reordered(fits: Sequence[Fit], maps: list[Maps]) -> list[Maps]:
     return first + [(f, t) for f, t in maps if not any(t == target and np.array_equal(f, own) for own, target in first)]
 
 
-def _refine_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
-    """Refine the winner of the race, start anew while that pays, and prune the best if it must be small."""
-    tuning, reserve = search.tuning, 0.35 * search.usual if search.cap < 1000 else 0.0
-    search.spent += reserve
-    best = yield from refine(search, best)
-    wider = yield from reconnect(search, best, tuning.round * search.usual)
-    best = yield from (
-        refine(search, wider) if wider is not best else trim(search, best, tuning.round * search.usual / 2)
-    )
+def _refine_stack(search: Search, fit: Fit) -> Stage[Fit]:
+    """Refine the winner of the race, and settle which inputs it needs."""
+    work = search.tuning.round * search.usual
+    fit = yield from refine(search, fit)
+    wider = yield from reconnect(search, fit, work)
+    return (yield from (trim(search, fit, work / 2) if wider is fit else refine(search, wider)))
+
+
+def _restart_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
+    """Start anew while that pays, and prune the best if it must be small."""
+    tuning = search.tuning
     failures = 0
     while failures < tuning.restarts * (search.budget / search.usual) ** 0.5 and _worth_a_restart(search, best):
         before = search.result.estimate.score
@@ -164,7 +172,6 @@ def _refine_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
         fits = yield from race(search, starts, min(3 * tuning.round * search.usual, search.left))
         best = search.ranked([best, (yield from refine(search, fits[0]))])[0]
         failures = 0 if search.result.estimate.score < 0.95 * before else failures + 1
-    search.spent -= reserve
     if best.links > search.cap or (search.target is not None and search.meets_goal(best.estimate)):
         yield from shrink(search, best)
 

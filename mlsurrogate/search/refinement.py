@@ -19,7 +19,8 @@ STARVED = 6  # a fit this many times better on its own rows than on others lacks
 
 def refine(search: Search, fit: Fit) -> Stage[Fit]:
     """Train a stack round by round, with more rows or units as it needs them, until it stalls. Return its best."""
-    tuning, best, stalls, grew = search.tuning, fit, 0, False
+    tuning, best, stalls = search.tuning, fit, 0
+    grew = quick = False
     while stalls < 2 and search.left > tuning.round * search.usual / 2:
         if search.meets_goal(best.estimate) or (search.meets_goal() and search.target is None):
             break
@@ -31,7 +32,7 @@ def refine(search: Search, fit: Fit) -> Stage[Fit]:
         lacks_rows = fit.rows < min(search.rows, MOST_ROWS)
         if lacks_rows and (overfits or stalls or 2 * fit.rows > search.rows / 2):
             recipe = _if_affordable(search, replace(recipe, rows=2 * fit.rows), recipe)
-        grew = not (overfits or grew)
+        grew = not (overfits or grew or quick)
         if grew:
             recipe = _if_affordable(search, recipe.grown(tuning.growth, search.rng), recipe)
         onward = replace(fit.candidate, recipe=_for_a_round(recipe))
@@ -39,6 +40,7 @@ def refine(search: Search, fit: Fit) -> Stage[Fit]:
         (fit,) = yield from search.run([search.task(onward, work)])
 
         gained = fit.score < (tuning.progress**0.25 if rough else tuning.progress) * best.score
+        quick = fit.score < tuning.progress**3 * best.score  # then more units would only make each step dearer
         starved = fit.score > STARVED * fit.fitted and not lacks_rows
         stalls = 0 if gained else 1 if lacks_rows and not rough else stalls + 1 + starved
         if rough and fit.score < tuning.progress**0.6 * best.score and fit.score < 2 * search.result.estimate.score:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array, blocks
 from ..core.text import listing
-from ..model import ErrorScale, Head, HeadReport, Model, Report
+from ..model import ErrorScale, Head, HeadReport, Member, Model, Process, Report, Selection, Stack
 from ..model.errors import known_rms
 from .plan import Part, Plan
 from .state import Search
@@ -70,9 +70,18 @@ def _in_words(plan: Plan, part: Part, search: Search, head: Head) -> HeadReport:
     for j, m in zip(head.inputs.columns.tolist(), head.inputs.maps):
         mapped.setdefault(m.name, []).append(plan.data.inputs.names[j])
     inputs = "; ".join(f"{name}({listing(names, 8)})" for name, names in mapped.items())
+    inputs += ", warped" if any(map(_warps, head.members)) else ""
     outputs = "/".join(dict.fromkeys(m.name for m in head.outputs.maps))
     maps = inputs if plan.data.classes is not None else f"{inputs} -> {outputs}"
     return HeadReport(part.serves, maps, str(head.mixture), head.n_links, search.seconds, search.reason or "unfinished")
+
+
+def _warps(member: Member) -> bool:
+    if isinstance(member, Selection):
+        return _warps(member.member)
+    if isinstance(member, Process):
+        return bool(member.covariance.rates.any())
+    return isinstance(member, Stack) and bool(member.network.unwarped()[1].any())
 
 
 def _validation(pairs: Pairs) -> str:

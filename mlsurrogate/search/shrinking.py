@@ -18,7 +18,7 @@ ROWS = 6000
 def shrink(search: Search, fit: Fit) -> Stage[None]:
     """Offer ever smaller stacks, until one is within the cap and the next would miss the target."""
     rounds = np.log(max(fit.links / search.cap, 1)) / SHARE + (8 if search.target else 2)
-    work, share = max(search.left, 0.3 * search.usual) / rounds, SHARE
+    work, share = (max(search.left, 0) + 0.3 * search.usual) / rounds, SHARE
 
     def meets_target(fit: Fit) -> bool:
         return search.target is not None and search.meets_goal(fit.estimate)

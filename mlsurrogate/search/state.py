@@ -24,6 +24,7 @@ T = TypeVar("T")
 Stage = Generator[list[Task], list[Fit], T]
 
 POOL = 24
+PRUNING = 0.35  # of the budget, under a tight cap on links
 
 
 @dataclass(eq=False)
@@ -64,13 +65,14 @@ class Search:
 
     @property
     def left(self) -> float:
-        """The work that remains before the final learning."""
-        return self.budget + self.overtime - self.tuning.final * self.usual - self.spent
+        """The work that remains before any pruning and the final learning."""
+        reserve = self.tuning.final + (PRUNING if self.cap < 1000 else 0)
+        return self.budget + self.overtime - reserve * self.usual - self.spent
 
     @property
     def opening(self) -> float:
         """The budget by which the first races are sized. They use few rows, however many there are."""
-        return min(self.usual, self.tuning.opening * self.usual**0.3)
+        return min(self.usual, self.tuning.opening * self.usual**0.25)
 
     @cached_property
     def rows(self) -> int:

@@ -12,7 +12,7 @@ class Tuning:
     rough: float = 0.015  # a stalled error above this suggests noise, or detail that the rows do not resolve
 
     # Shares of a head's budget.
-    opening: float = 3.3
+    opening: float = 2.6
     polynomials: float = 0.06
     processes: float = 0.05
     promotion: float = 0.25
@@ -27,9 +27,10 @@ class Tuning:
     probes: int = 1000
     rank_trust: float = 0.6  # the weight of the probe points in a score, beside that of the left-out rows
     report_trust: float = 0.85  # and in the reported error
+    tempering: float = 0.5  # the weight of the bulk of the errors in a score, beside that of their RMS
     hyperparameter_nats: float = 1.8  # of chance that tuning each hyperparameter fits
-    race_nats: float = 2.0  # likewise, that picking the best of many candidates fits
-    stack_optimism: float = 2.2  # of the formula, once the rows fix a third as many weights as there are rows
+    race_luck: float = 0.7  # standard errors by which the best of many candidates seems better than it is
+    stack_optimism: float = 1.9  # of the formula, once the rows fix a third as many weights as there are rows
     interval_margin: float = 1.0  # intervals widen by this over the root of the number of groups left out
     averaging: float = 0.93  # what the mean of the folds' members leaves of one member's error
 

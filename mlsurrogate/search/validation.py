@@ -26,6 +26,7 @@ from ..training.smoother import Smoother
 from .probes import Probes
 from .problem import Problem, differences
 from .splits import Split
+from .tuning import Tuning
 
 FITTED_ROWS = 2000
 TINY = 1e-300
@@ -109,8 +110,9 @@ class Validator:
             evidence.variances[i, : len(trained)] = variances[trained] / root_weight**2
         by_formula = len(trained) / (len(trained) + unseen.sum())
         # The best of e^c fits that are equally good seems better by the factor e^(c / groups).
-        raced = self.problem.tuning.race_nats if choices else 0.0
-        optimism = np.exp(min((choices + raced) / len(np.unique(groups[:count])), 20))
+        left_out = len(np.unique(groups[:count]))
+        luck = self.problem.tuning.race_luck / np.sqrt(left_out) if choices else 0.0  # of being the best of many
+        optimism = np.exp(min(choices / left_out + luck, 20))
         return replace(evidence, noise=smoother.noise, optimism=float(optimism**by_formula))
 
     def of_folds(self, parts: Sequence[Evidence]) -> Evidence:
@@ -237,15 +239,19 @@ class Validator:
         plain = isinstance(self.problem.targets[target].maps[0], Direct)
         return 2.0 if plain and not isinstance(self.problem.scale.maps[0], Direct) else 1.0
 
-    def _left_out(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
-        """Each output's RMS error out of fold."""
+    def _misses(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
+        """The errors (known rows, k) out of fold."""
         problem, (known, rows) = self.problem, self.known(evidence, partition)
         predicted = problem.physical(evidence.predictions[partition, known], evidence.target)
-        return self.size(differences(scale, predicted, problem.y[rows]), rows)
+        return differences(scale, predicted, problem.y[rows])
+
+    def _left_out(self, evidence: Evidence, scale: Transform) -> Array:
+        """Each output's RMS error where its groups are left out."""
+        return self.size(self._misses(evidence, 0, scale), self.known(evidence)[1])
 
     def _at_groups(self, evidence: Evidence, scale: Transform) -> Array:
         """Each output's error (3, k) from leaving out groups: within the ranges, everywhere, and at those rows."""
-        problem, probes, at_rows = self.problem, self.probes, self._left_out(evidence, 0, scale)
+        problem, probes, at_rows = self.problem, self.probes, self._left_out(evidence, scale)
         if not len(probes.x):
             return np.array([at_rows] * 3)
         known, rows = self.known(evidence)
@@ -253,12 +259,19 @@ class Validator:
         deviation = overconfidence * np.sqrt(evidence.noise + evidence.probe_variances)
         ends = (problem.physical(evidence.probe_predictions + side * deviation, evidence.target) for side in (1, -1))
         squares = (differences(scale, *ends) / 2) ** 2
-        weights = np.array([probes.weight * probes.inside, probes.weight])
-        at_probes = np.sqrt(weights @ squares / weights.sum(axis=1, keepdims=True))
-        at_probes = np.maximum(at_probes, at_rows / 10)  # a variance that small is rounding
+        inside = probes.weight * probes.inside
+        # The part of the left-out errors that is noise is as large anywhere, whatever its distribution.
+        noise_share = np.mean(evidence.noise / (evidence.noise + evidence.variances[0, known] + TINY), axis=0)
+        expected = np.maximum(np.sqrt(inside @ squares / inside.sum()), at_rows * np.maximum(noise_share**2, 0.1))
         # Left-out rows may lie outside the ranges of the rest, as new ones may, but the report does not speak of those.
-        trust = np.array([[problem.tuning.report_trust], [problem.tuning.rank_trust]])
-        return np.vstack([at_probes**trust * at_rows ** (1 - trust), at_rows])
+        tuning = problem.tuning
+        error = expected**tuning.report_trust * at_rows ** (1 - tuning.report_trust)
+        wrong = self._misses(evidence, 0, scale)
+        at_probes = np.maximum(_tempered(squares, probes.weight, tuning), at_rows / 30)
+        score = at_probes**tuning.rank_trust * _tempered(wrong**2, problem.weight[rows], tuning) ** (
+            1 - tuning.rank_trust
+        )
+        return np.array([error, score, at_rows])
 
     def _between_levels(self, evidence: Evidence, partition: int, scale: Transform) -> Array:
         """What the gaps of one axis add to each output's error.
@@ -271,9 +284,8 @@ class Validator:
         # Where a ragged grid ends, leaving a level out is extrapolation, which no query between the levels meets.
         variances = evidence.variances[partition, known] + evidence.noise + TINY
         usual = np.quantile(variances, 0.8, axis=0)
-        predicted = self.problem.physical(evidence.predictions[partition, known], evidence.target)
-        wrong = differences(scale, predicted, self.problem.y[rows]) * np.sqrt(usual / np.maximum(variances, usual))
-        excess = self.size(wrong, rows) ** 2 - self._left_out(evidence, 0, scale) ** 2
+        wrong = self._misses(evidence, partition, scale) * np.sqrt(usual / np.maximum(variances, usual))
+        excess = self.size(wrong, rows) ** 2 - self._left_out(evidence, scale) ** 2
         probe_variance = evidence.probe_variances.mean(axis=0) if len(self.probes.x) else np.inf
         share = np.sqrt(probe_variance / np.minimum(variances, usual).mean(axis=0))
         levels = self.layout.axes[partition - 1].count
@@ -291,6 +303,16 @@ class Validator:
             wrong = max(wrong, 0.8 * np.average(unsure, weights=problem.weight[rows]))
         least_score = np.sqrt(1.5 * evidence.least / problem.outputs)  # what a calibrated classifier that wrong has
         return Estimate(evidence, np.array([max(wrong, evidence.least)]), max(score, least_score), score, 0)
+
+
+def _tempered(squares: Array, weight: Array, tuning: Tuning) -> Array:
+    """Between the RMS and a measure of the bulk, which agree for Gaussian errors.
+
+    A few corners dominate an RMS, and both kinds of evidence are least sure of those. That would make ranks a lottery.
+    """
+    size = np.sqrt(weight @ squares / weight.sum())
+    bulk = 1.48 * (weight @ squares**0.25 / weight.sum()) ** 2
+    return size ** (1 - tuning.tempering) * np.minimum(bulk, size) ** tuning.tempering
 
 
 def _filled(evidence: Evidence, stand_in: Evidence) -> Evidence:
