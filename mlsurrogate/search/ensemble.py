@@ -1,7 +1,7 @@
 """The one rule by which fits are ranked and combined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Ensemble:
     def links(self) -> int:
         return sum(fit.links for fit in self.fits)
 
+    def same_as(self, other: "Ensemble") -> bool:
+        members = [[fit.members for fit in ensemble.fits] for ensemble in (self, other)]
+        return members[0] == members[1] and self.estimate.error == other.estimate.error
+
     @property
     def target(self) -> int:
         return self.fits[0].candidate.target
@@ -42,6 +46,13 @@ class Ensemble:
 def rank(fit: Fit, tuning: Tuning) -> float:
     """Lower is better. Of fits that the rows cannot tell apart, that is the smaller."""
     return max(fit.score, tuning.good_enough / 10) * max(fit.links, 1) ** tuning.link_price
+
+
+def cross_checked(validator: Validator, ranked: Sequence[Fit]) -> dict[Fit, Fit]:
+    """From each of the best fits with its estimate raised by what the others show, to the fit as it was."""
+    fits = ranked[:CONSIDERED]
+    floors = validator.contradictions([fit.estimate for fit in fits])
+    return {replace(fit, estimate=validator.at_least(fit.estimate, floor)): fit for fit, floor in zip(fits, floors)}
 
 
 def combine(validator: Validator, fits: Sequence[Fit], cap: float) -> Ensemble:

@@ -9,6 +9,7 @@ from .fitting import Candidate, Fit
 from .recipes import Expansion, Kriging
 from .stacks import Descent
 from .state import Search, Stage
+from .validation import Validator
 
 FINAL_ROWS = 20_000
 
@@ -21,7 +22,7 @@ def final_learning(search: Search, frozen: bool = False, brief: bool = False) ->
     work = max((0.5 if frozen else search.tuning.final) * search.usual, search.budget - search.spent) / max(count, 1)
     onward = [_on_all_rows(search, fit, i, brief) for fit in pupils for i in range(len(fit.members))]
     trained = iter((yield from search.run([search.task(candidate, work, final=True) for candidate in onward])))
-    taught = {fit: _taught(fit, [next(trained) for _ in fit.members]) for fit in pupils}
+    taught = {fit: _taught(search.validator, fit, [next(trained) for _ in fit.members]) for fit in pupils}
     after = Ensemble.of(search.validator, [taught.get(fit, fit) for fit in before.fits], before.weights)
     misses_target = search.target is not None and search.meets_goal() and not search.meets_goal(after.estimate)
     if not misses_target and after.links <= max(search.cap, before.links):
@@ -56,10 +57,11 @@ def _on_all_rows(search: Search, fit: Fit, i: int, brief: bool) -> Candidate:
     return replace(candidate, recipe=recipe)
 
 
-def _taught(fit: Fit, trained: list[Fit]) -> Fit:
+def _taught(validator: Validator, fit: Fit, trained: list[Fit]) -> Fit:
     """Only the formula can still judge a member that has seen every row, and it catches one that has gone astray."""
     if any(new.reason == "diverged" for new in trained):
         return fit
     if fit.candidate.fold is None:
-        return trained[0] if trained[0].score < 1.5 * fit.score else fit
+        new = replace(trained[0], estimate=validator.at_least(trained[0].estimate, fit.estimate.evidence.least))
+        return new if new.score < 1.5 * fit.score else fit
     return replace(fit, members=tuple(new.members[0] for new in trained))

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..data import Settings
-from .ensemble import Ensemble, combine, rank
+from .ensemble import Ensemble, combine, cross_checked, rank
 from .fitting import Candidate, Fit, Task
 from .problem import Problem
 from .recipes import Recipe
@@ -129,15 +129,15 @@ class Search:
         allowed = self.ranked([fit for fit in (*kept, *fits) if fit.links <= self.cap])
         if not allowed:
             return
-        self.pool = tuple(allowed[:POOL])
-        enough = [fit for fit in allowed if self.meets_goal(fit.estimate)]
+        checked = cross_checked(self.validator, allowed)
+        checked |= {fit: fit for fit in allowed if fit not in checked.values() and self.meets_goal(fit.estimate)}
+        enough = [fit for fit in checked if self.meets_goal(fit.estimate)]
         if enough:
-            smallest = min(enough, key=lambda fit: fit.links)
-            self.pool = tuple(dict.fromkeys([*self.pool, smallest]))
-            best = Ensemble.of(self.validator, [smallest])
+            best = Ensemble.of(self.validator, [min(enough, key=lambda fit: fit.links)])
         else:
-            best = combine(self.validator, self.pool, self.cap)
-        if self.best is None or best.fits != self.best.fits:
+            best = combine(self.validator, list(checked), self.cap)
+        self.pool = tuple(dict.fromkeys([*allowed[:POOL], *(checked[fit] for fit in best.fits)]))
+        if self.best is None or not best.same_as(self.best):
             self.best = best
 
     def advance(self, fits: Sequence[Fit], work: float) -> Stage[list[Fit]]:

@@ -29,6 +29,7 @@ from .splits import Split
 from .tuning import Tuning
 
 FITTED_ROWS = 2000
+WITNESSES = 4
 TINY = 1e-300
 
 
@@ -147,7 +148,7 @@ class Validator:
         # A fit that strays moves the mean only by its weight.
         probe_variances += np.tensordot(weights**2 / (weights @ weights), (at_probes - probe_predictions) ** 2, 1)
         noise = weights @ [part.noise for part in parts]
-        least = max(part.least for part in parts)
+        least = float(weights @ [part.least for part in parts] * (weights @ weights) ** 0.25)
         return Evidence(
             parts[0].target, predictions, variances, noise, probe_predictions, probe_variances, optimism, least
         )
@@ -169,6 +170,30 @@ class Validator:
         score *= evidence.optimism * self._handicap(evidence.target)
         least = evidence.least
         return Estimate(evidence, np.maximum(errors, least), max(float(score), least), float(rms(at_rows)), limiting)
+
+    def contradictions(self, estimates: Sequence[Estimate]) -> Array:
+        """For each of these fits, best first, the error that its distance from the others at the probe points shows.
+
+        Two fits cannot both be closer to the truth than half of that distance. The formula misses this where a stack
+        has shaped itself around the levels of a grid, or around a few runs.
+        """
+        problem, weight = self.problem, self.probes.weight * self.probes.inside
+        if len(estimates) < 2 or not weight.any():
+            return np.zeros(len(estimates))
+        values = [problem.physical(e.evidence.probe_predictions, e.evidence.target) for e in estimates]
+        found = []
+        for i, own in enumerate(values):
+            witnesses = [j for j in range(len(values)) if j != i][:WITNESSES]
+            squares = [weight @ (differences(problem.scale, own, values[j]) ** 2).mean(axis=1) for j in witnesses]
+            claims = np.array([estimates[j].error for j in witnesses])
+            found.append(np.median(np.sqrt(np.maximum(squares / weight.sum() - 4 * claims**2, 0) / 2)))
+        return np.array(found)
+
+    def at_least(self, estimate: Estimate, error: float) -> Estimate:
+        least = max(estimate.evidence.least, error)
+        evidence = replace(estimate.evidence, least=least)
+        score = max(estimate.score, self.problem.tuning.contradiction * least)
+        return replace(estimate, evidence=evidence, errors=np.maximum(estimate.errors, least), score=score)
 
     def reported(self, estimate: Estimate) -> Array:
         """The errors that a user is told, and that `target_error` bounds."""
