@@ -74,6 +74,8 @@ class Dataset:
 
     def without(self, failed: Array, settings: Settings, like: Ranges | None) -> "Dataset":
         """With the values in the mask `failed` (n, m) missing, and out of the outputs' ranges."""
+        if self.held is not None:  # the user's validation rows must not all go
+            failed = failed & ~(self.held[:, None] & (failed | np.isnan(self.y))[self.held].all(axis=0))
         if not failed.any():
             return self
         y = np.where(failed, np.nan, self.y)

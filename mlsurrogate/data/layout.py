@@ -214,7 +214,7 @@ def _is_grid(layout: Layout, found: list[Axis]) -> bool:
     """Whether every input lies on one of several axes, and a fair share of their combinations was run."""
     levelled = sum(len(axis.columns) for axis in found) == sum(len(values) > 2 for values in layout.distinct)
     combinations = np.prod([float(axis.count) for axis in found])
-    return levelled and len(found) > 1 and combinations < 20 * len(layout.unit)
+    return levelled and len(found) > 1 and bool(combinations < 20 * len(layout.unit))
 
 
 def _axes(layout: Layout, found: list[Axis], runs: Array | None) -> tuple[Axis, ...]:

@@ -1,13 +1,13 @@
 """From the searches' best ensembles to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..core import Normalizer, Transform
 from ..core.arrays import Array, rms
-from ..core.maps import Direct
+from ..core.maps import LN10, Asinh, Direct, Log
 from ..core.normalizers import is_constant
 from ..model import Calibration, Field, Head, Member, Model, Polynomial, Report, Selection, Stack
 from ..model.parts import COVERAGES
@@ -20,6 +20,8 @@ from .state import Search
 
 REPORT_VALUES = 4_000_000  # rows times outputs that the report's errors rest on, at most
 UNPREDICTABLE = 0.97  # the error from which a component is no better known than its mean
+PRECISE = 1e-3  # decades
+LEAST_MARGIN = 0.15  # decades
 NO_CALIBRATION = np.zeros(len(COVERAGES))
 
 
@@ -30,8 +32,9 @@ def assemble(
     # A component that cannot be predicted is noise, and leaves the basis. The first always stays.
     pairs = [(p, s) for p, s in zip(plan.parts, searches) if p.slots[0] <= count or _predictable(s)]
     heads, columns = [], []
+    fixed = {j for j, column in data.given_outputs.items() if column.maptype != "auto"}
     for part, search in pairs:
-        heads.append(_head(part, search))
+        heads.append(_head(part, search, fixed))
         columns.append(np.full((len(data.x), len(part.slots)), np.nan))
         rows, values = _out_of_fold(search, heads[-1])
         columns[-1][part.rows[rows]] = values
@@ -54,7 +57,9 @@ def assemble(
         predicted = model.combine(values[rows])
     told = report(plan, pairs, model, predicted, rows)
     told = replace(told, seconds=seconds, finished=finished, history=(*history[:-1], (model.n_links, told.overall)))
-    return replace(model, report=told, field=field and _calibrated(model, field, data.x[rows], data.y[rows], predicted))
+    if field is not None:
+        field = _calibrated(model, field, data.x[rows], data.y[rows], predicted, fixed)
+    return replace(model, report=told, field=field)
 
 
 def _predictable(search: Search) -> bool:
@@ -78,7 +83,8 @@ def _constant_head(constants: dict[int, float]) -> Head:
     return Head.of(nothing, (stack,), outputs, Calibration(np.zeros(count), NO_CALIBRATION))
 
 
-def _head(part: Part, search: Search) -> Head:
+def _head(part: Part, search: Search, fixed: Collection[int]) -> Head:
+    """`fixed` holds the outputs whose map the user chose."""
     problem, ensemble = search.problem, search.result
     parts = [
         (member, candidate.features, weight / len(fit.members))
@@ -94,11 +100,31 @@ def _head(part: Part, search: Search) -> Head:
     outputs = replace(part.ending or problem.targets[ensemble.target], columns=part.slots)
     if problem.regression:
         calibration = calibrate(search.validator, ensemble, features)
+        automatic = [j not in fixed for j in part.slots.tolist()]
+        outputs = limited(outputs, problem.targets[ensemble.target].forward(problem.y), search.error, automatic)
         return _pinned(Head(inputs, members, weights, outputs, calibration), problem.y)
     known, rows = search.validator.known(ensemble.estimate.evidence)
     scale = np.full(len(outputs), 1 / problem.temperature(ensemble.estimate.evidence.predictions[0, known], rows))
     outputs = replace(outputs, normalizer=Normalizer(0 * scale, scale))
     return Head(inputs, members, weights, outputs, Calibration(np.zeros(len(outputs)), NO_CALIBRATION))
+
+
+def limited(outputs: Transform, n: Array, error: float, automatic: Sequence[bool]) -> Transform:
+    """Hold predictions under an automatic log to a little beyond the normalized values n, which they were fitted to.
+
+    The inverse of a log turns a modest miss into an absurd value. A precise fit has none, and may go much further.
+    """
+    steep = np.array([auto and isinstance(m, Log | Asinh) for auto, m in zip(automatic, outputs.maps)])
+    decade = np.array([LN10 if isinstance(m, Asinh) else 1.0 for m in outputs.maps]) / np.abs(outputs.normalizer.scale)
+    low, high = np.fmin.reduce(n, axis=0), np.fmax.reduce(n, axis=0)
+    miss = error * np.nanstd(n, axis=0) / decade
+    if not (steep := steep & (miss > PRECISE)).any():
+        return outputs
+    margin = decade * np.maximum(LEAST_MARGIN, 0.03 / np.maximum(miss, PRECISE))
+    two_sided = steep & np.array([isinstance(m, Asinh) for m in outputs.maps])
+    return replace(
+        outputs, limits=np.array([np.where(two_sided, low - margin, -np.inf), np.where(steep, high + margin, np.inf)])
+    )
 
 
 def _connected(member: Member, features: Array) -> tuple[Member, Array]:
@@ -140,8 +166,11 @@ def _out_of_fold(search: Search, head: Head) -> tuple[Array, Array]:
     return rows, np.where(np.isfinite(moved), moved, predicted)
 
 
-def _calibrated(model: Model, field: Field, x: Array, y: Array, predicted: Array) -> Field:
+def _calibrated(model: Model, field: Field, x: Array, y: Array, predicted: Array, fixed: Collection[int]) -> Field:
     rows = slice(10**6 // len(field.outputs) + 50)
     with np.errstate(all="ignore"):
         wrong = np.nan_to_num(field.outputs.forward(predicted[rows]) - field.outputs.forward(y[rows]))
-    return replace(field, calibration=calibrate_field(wrong, model.field_variance(x[rows])))
+        n = field.outputs.forward(y[rows])
+    error = float(rms(wrong) / (rms(np.nanstd(n, axis=0)) + 1e-300))
+    outputs = limited(field.outputs, n, error, [j not in fixed for j in field.outputs.columns.tolist()])
+    return replace(field, outputs=outputs, calibration=calibrate_field(wrong, model.field_variance(x[rows])))

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from ..core.arrays import Array
 from ..core.maps import Asinh
+from ..model import Polynomial
 from .fitting import Candidate, Fit
 from .race import Entry
 from .recipes import Expansion, Kriging, Linear, Recipe
@@ -92,12 +95,19 @@ def other_kernels(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
     ]
 
 
-def refined_processes(fit: Fit) -> list[Candidate]:
-    """A tuned process with an input warp, and with a linear trend. From a first guess these would go astray."""
+def refined_processes(search: Search, fit: Fit) -> list[Candidate]:
+    """A tuned process with an input warp, with a linear trend, and on the residual of a sparse polynomial."""
     start, recipe = fit.candidate, fit.candidate.recipe
     if not isinstance(recipe, Kriging):
         return []
-    changes = {"warp": replace(recipe, warp=True), "trend": replace(recipe, trend=True)}
+    changes = {"warp": replace(recipe, warp=True)}
+    if search.validator.groups >= 3 * (len(start.features) + 1):  # a trend must leave rows to check it
+        changes["trend"] = replace(recipe, trend=True)
+    for polynomial in search.pool:
+        own, (member, *_) = polynomial.candidate, polynomial.members
+        alike = own.name == "sparse" and own.target == start.target and np.array_equal(own.features, start.features)
+        if alike and isinstance(member, Polynomial) and 1 < len(member.terms) < fit.rows / 3:
+            changes["residual"] = replace(recipe, base=member, choices=polynomial.choices)
     return [replace(start, name=name, recipe=changed) for name, changed in changes.items()]
 
 

@@ -49,10 +49,9 @@ def rank(fit: Fit, tuning: Tuning) -> float:
 
 
 def cross_checked(validator: Validator, ranked: Sequence[Fit]) -> dict[Fit, Fit]:
-    """From each of the best fits with its estimate raised by what the others show, to the fit as it was."""
-    fits = ranked[:CONSIDERED]
-    floors = validator.contradictions([fit.estimate for fit in fits])
-    return {replace(fit, estimate=validator.at_least(fit.estimate, floor)): fit for fit, floor in zip(fits, floors)}
+    """From each fit with its estimate raised by what the others show, to the fit as it was."""
+    floors = validator.contradictions([fit.estimate for fit in ranked])
+    return {replace(fit, estimate=validator.at_least(fit.estimate, floor)): fit for fit, floor in zip(ranked, floors)}
 
 
 def combine(validator: Validator, fits: Sequence[Fit], cap: float) -> Ensemble:

@@ -95,16 +95,21 @@ def _is_code(x: Array, p: Array, suspects: Array, ignored: Array) -> bool:
     scale = _scale(others)
     t = scale.forward(np.where(ignored, others[0], p))
     misses, _, scaled = _misses(x, t, ~ignored)
-    misses = np.abs(scale.inverse(t + misses) - p)
-    rows = np.flatnonzero(suspects)[:300]
-    neighbours = nearest(scaled[rows], scaled, NEIGHBOURS, apart=(rows, np.arange(len(p))))[0]
-    good = np.flatnonzero(~ignored)
+    predicted = scale.inverse(t + misses)
+    # A response that is clamped to the value runs on beyond it in the process, which is no miss.
+    limits = (code if code <= others.min() else -np.inf, code if code >= others.max() else np.inf)
+    misses = np.abs(np.where(suspects, predicted.clip(*limits), predicted) - p)
+    rows, good = np.flatnonzero(suspects)[:300], np.flatnonzero(~ignored)
     around = misses[good[nearest(scaled[rows], scaled[good], NEIGHBOURS)[0]]]
-    far = misses[rows] > np.maximum(FAR * np.median(around, axis=1), GROSS * spread)
-    if suspects[neighbours].mean() < 0.2 + suspects.mean():
-        return bool(far.mean() > 0.6 and np.median(misses[rows]) > (2 if len(rows) > 2 else FAR) * rms(misses[good]))
+    step = float(np.median(np.diff(np.unique(others))))  # of an output that was rounded
+    far = misses[rows] > np.maximum(FAR * np.median(around, axis=1), max(GROSS * spread, 3 * step))
+    if not np.median(misses[rows]) > (2 if len(rows) > 2 else FAR) * rms(misses[good]):
+        return False
+    neighbours = nearest(scaled[rows], scaled, NEIGHBOURS, apart=(rows, np.arange(len(p))))[0]
+    if suspects[neighbours].mean() < suspects.mean() + 0.2 * (1 - suspects.mean()):
+        return bool(far.mean() > 0.6)
     # Rows with one value side by side may be a real plateau, but the other values would then run into it.
-    return bool(gap > 0.2 * spread and far.mean() > 0.9)
+    return bool(gap > max(0.2 * spread, 5 * step) and far.mean() > 0.9)
 
 
 def _outliers(x: Array, p: Array) -> Array:
@@ -135,9 +140,10 @@ def _outliers(x: Array, p: Array) -> Array:
 
 
 def _share_an_edge(x: Array, rows: Array) -> bool:
-    """Whether these rows are nearly all of those beyond some value of one input, which makes them a regime."""
+    """Whether these rows are nearly all of those beyond some plane, which makes them a regime."""
     if rows.sum() < 2:
         return False
+    x = np.column_stack([x, x @ x[rows].mean(axis=0)])
     beyond = np.minimum((x >= x[rows].min(axis=0)).sum(axis=0), (x <= x[rows].max(axis=0)).sum(axis=0))
     return bool(beyond.min() <= 1.5 * rows.sum())
 

@@ -40,6 +40,7 @@ class Fit:
     fitted: float  # the error on its own training rows
     rows: int  # that a member was trained on
     reason: str  # why its training has ended, if more work would not help
+    choices: float = 0.0  # see `Outcome`
     work: float = 0.0  # that its last task took
     seconds: float = 0.0
 
@@ -121,7 +122,7 @@ class Task:
         work = outcome.work + costs.validation(
             outcome.member.n_links, len(validator.probes.x) + len(validator.scored) // 4
         )
-        return Fit((outcome.member,), (onward,), estimate, fitted, outcome.rows, outcome.reason, work)
+        return Fit((outcome.member,), (onward,), estimate, fitted, outcome.rows, outcome.reason, outcome.choices, work)
 
     def _screened(self) -> Candidate:
         candidate = self.candidate

@@ -138,7 +138,7 @@ def _with_variants(search: Search, fit: Fit) -> Stage[list[Fit]]:
     if search.meets_goal() or fit.score > search.tuning.hopeless * search.result.estimate.score:
         return [fit]
     work = search.tuning.processes * search.opening
-    return search.ranked([fit, *(yield from race(search, candidates.refined_processes(fit), work, rounds=1))])
+    return search.ranked([fit, *(yield from race(search, candidates.refined_processes(search, fit), work, rounds=1))])
 
 
 def _resumable(search: Search, stored: list[Fit]) -> list[Fit]:

@@ -23,6 +23,7 @@ from .region import Region, unseen_across
 from .splits import split_rows
 from .validation import Validator
 
+HANDFUL = 12
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
 
@@ -77,12 +78,16 @@ class Plan:
         layout = data.layout if whole else data.layout.take(rows)
         split = self.split if whole else split_rows(data, self.settings, rows)
         validator = Validator(problem, layout, split, Probes.none(problem.x.shape[1]))
-        if not (validator.by_formula and len(layout.box)):
+        # The error on a user's own rows, or of a user's own network on its hold-out, is reported as it is measured.
+        measured = data.held is not None or self.design is not None and split.fixed
+        if measured or not problem.regression or problem.features.wide or not len(layout.box):
             return validator
         if (key := rows.tobytes()) not in self._probes:
             rng = np.random.default_rng(self.settings.seed)
             self._probes[key] = probe_points(layout, self.region, self.tuning.probes, rng)
-        floor = unseen_across(layout, self.region, problem.scale.forward(problem.y))
+        # Among many candidates, one meets a handful of left-out rows by luck.
+        luck = np.exp(1 - validator.groups / 2) * max(1 - validator.groups / HANDFUL, 0)
+        floor = max(unseen_across(layout, self.region, problem.scale.forward(problem.y)), float(luck))
         return replace(validator, probes=self._probes[key].under(problem.features.transform), floor=floor)
 
     def add_fresh_heads(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.arrays import Array
-from ..model import Member, Polynomial, Process, Stack
+from ..model import Member, Polynomial, Process, Stack, Sum
 from ..training import Samples, polynomial, process
 from ..training.process import Covariance
 from ..training.ridge import ridge
@@ -135,6 +135,8 @@ class Kriging(Recipe):
     product: bool = False
     warp: bool = False
     trend: bool = False  # linear; else constant
+    base: Polynomial | None = None  # whose terms are the trend instead; their coefficients are fitted anew
+    choices: float = 0.0  # that went into those terms
     start: Covariance | None = None
     rows: int = FIRST_ROWS  # at most
 
@@ -143,7 +145,7 @@ class Kriging(Recipe):
         return tuning + costs.SOLVE * costs.likelihood(min(rows, self.rows, EXACT_ROWS), inputs, self.product)
 
     def of_inputs(self, kept: Array) -> "Recipe":
-        return replace(self, start=self.start and self.start.of_inputs(kept))
+        return replace(self, start=self.start and self.start.of_inputs(kept), base=None, choices=0.0)
 
     def train(self, lesson: Lesson) -> Outcome:
         count, inputs = lesson.samples.x.shape
@@ -168,11 +170,19 @@ class Kriging(Recipe):
             solution = process.solve_inducing(covariance, x, y, weight, self._trend(x), INDUCING_CENTRES)
         else:
             solution = process.solve(covariance, x, y, weight, self._trend(x))
-        member = Process.solved(covariance, x, solution)
+        member = self._member(covariance, x, solution)
         work = used * each + costs.SOLVE * costs.likelihood(rows, inputs, self.product) * (1 + inducing * len(x) / 8000)
         choices = lesson.tuning.hyperparameter_nats * (1 + self.product + self.warp) * inputs * tuning_rows / len(x)
         reason = "solved" if tuning_rows == count and used < allowed else ""
-        return Outcome(member, replace(self, start=covariance), len(x), float(work), reason, solution.smoother, choices)
+        return Outcome(
+            member,
+            replace(self, start=covariance),
+            len(x),
+            float(work),
+            reason,
+            solution.smoother,
+            choices + self.choices,
+        )
 
     def _first(self, lesson: Lesson) -> Covariance:
         first = self.start or Covariance.first_guess(self.kernel, len(lesson.warps), self.product)
@@ -181,4 +191,13 @@ class Kriging(Recipe):
         return replace(first, rates=rates, nugget=max(first.nugget, 1e-12), jitter=jitter)
 
     def _trend(self, x: Array) -> Array:
-        return process.trend_columns(x, self.trend)
+        if self.base is None:
+            return process.trend_columns(x, self.trend)
+        return polynomial.basis((x - self.base.centre) / self.base.reach, self.base.terms).T
+
+    def _member(self, covariance: Covariance, x: Array, solution: process.Solution) -> Member:
+        if self.base is None:
+            return Process.solved(covariance, x, solution)
+        trend = replace(self.base, coefficients=solution.coefficients, samples=self.base.samples[:0])
+        rest = Process.solved(covariance, x, replace(solution, coefficients=0 * solution.coefficients[:1]))
+        return Sum((trend, rest))

@@ -10,7 +10,7 @@ from ..core.maps import AbsLog, Logit, Sign
 from ..core.normalizers import is_constant
 from ..data.dataset import Dataset
 from ..data.geometry import nearest
-from ..model import Head, Member, Model, Polynomial, Process, Selection, Stack
+from ..model import Head, Member, Model, Polynomial, Process, Selection, Stack, Sum
 from ..model.teaching import draw_rows
 from ..training import LevenbergMarquardt, Progress, Soap
 from .fields import Basis, field_scale
@@ -69,7 +69,7 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
     data, table = plan.data, plan.data.y
     natural = input_features(data.x, data.inputs, data.given_inputs, plan.settings, probe=False)
     if model.field is not None:
-        outputs = model.field.outputs
+        outputs = replace(model.field.outputs, limits=None)
         _check_domain(outputs, data.y, data.outputs.names)
         plan.basis = Basis(outputs, model.field.basis, field_scale(data.y[:, outputs.columns]))
         table = np.hstack([data.y, plan.basis.coefficients(data.y)])
@@ -110,6 +110,9 @@ def _onward(plan: Plan, member: Member, regression: bool) -> Recipe:
     settings = plan.settings
     if isinstance(member, Polynomial):
         return Expansion(terms=member.terms, rows=ALL)
+    if isinstance(member, Sum) and isinstance(member.parts[0], Polynomial):
+        rest = _onward(plan, member.parts[1], regression)
+        return replace(rest, base=member.parts[0]) if isinstance(rest, Kriging) else rest
     if isinstance(member, Process):
         covariance = member.covariance
         return Kriging(
@@ -137,7 +140,7 @@ def _add_head(plan: Plan, serves: str, head: Head, features: Features, y: Array)
     elif plan.data.classes is not None:
         plan.add(serves, slots, y, features, [Transform.identity(slots)], CrossEntropy())
     else:
-        target = replace(head.outputs, columns=np.arange(len(slots)))
+        target = replace(head.outputs, columns=np.arange(len(slots)), limits=None)
         _check_domain(target, y, (serves,) * len(slots))
         plan.add(serves, slots, np.where([isinstance(m, AbsLog) for m in maps], np.abs(y), y), features, [target])
 

@@ -129,8 +129,8 @@ class Search:
         allowed = self.ranked([fit for fit in (*kept, *fits) if fit.links <= self.cap])
         if not allowed:
             return
-        checked = cross_checked(self.validator, allowed)
-        checked |= {fit: fit for fit in allowed if fit not in checked.values() and self.meets_goal(fit.estimate)}
+        wanted = [fit for i, fit in enumerate(allowed) if i < POOL or self.meets_goal(fit.estimate)]
+        checked = cross_checked(self.validator, wanted)
         enough = [fit for fit in checked if self.meets_goal(fit.estimate)]
         if enough:
             best = Ensemble.of(self.validator, [min(enough, key=lambda fit: fit.links)])

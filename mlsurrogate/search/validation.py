@@ -178,7 +178,7 @@ class Validator:
         has shaped itself around the levels of a grid, or around a few runs.
         """
         problem, weight = self.problem, self.probes.weight * self.probes.inside
-        if len(estimates) < 2 or not weight.any():
+        if len(estimates) < 2 or not weight.any() or not self.layout.description:
             return np.zeros(len(estimates))
         values = [problem.physical(e.evidence.probe_predictions, e.evidence.target) for e in estimates]
         found = []
@@ -186,7 +186,7 @@ class Validator:
             witnesses = [j for j in range(len(values)) if j != i][:WITNESSES]
             squares = [weight @ (differences(problem.scale, own, values[j]) ** 2).mean(axis=1) for j in witnesses]
             claims = np.array([estimates[j].error for j in witnesses])
-            found.append(np.median(np.sqrt(np.maximum(squares / weight.sum() - 4 * claims**2, 0) / 2)))
+            found.append(np.quantile(np.sqrt(np.maximum(squares / weight.sum() - 4 * claims**2, 0) / 2), 0.3))
         return np.array(found)
 
     def at_least(self, estimate: Estimate, error: float) -> Estimate:

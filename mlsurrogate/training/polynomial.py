@@ -13,7 +13,7 @@ There are two ways to decide which terms count:
 import heapq
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -125,15 +125,22 @@ def least_squares(
 def decaying(x: Array, y: Array, weight: Array, count: int, rng: "np.random.Generator") -> Expansion:
     """Tune the prior on the `count` terms that it makes largest, and then once more on those that it makes so now."""
     inputs, operations = x.shape[1], 0.0
+    two_valued = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
     point = np.append(_DecayPrior.usual(inputs), -8.0)
     for _ in range(2):
         terms = np.array(_lowest_terms(inputs, count, _DecayPrior.cost(point)))
+        terms = terms[(terms[:, two_valued] <= 1).all(axis=1)]
         prior = _DecayPrior(x, y, weight, terms)
         with np.errstate(all="ignore"):
             point, used = minimize(prior, point, 25, 0.05)
         rank = min(len(x), len(terms))
         operations += 6 * (used + 1) * (len(terms) + rank) * rank**2 + 6 * len(x) * rank**2
-    return prior.expansion(point, operations, rng)
+    fit = prior.expansion(point, operations, rng)
+    # Terms that move neither the mean nor the variance would only slow every prediction.
+    sizes = np.abs(fit.coefficients).max(axis=1) + fit.samples.std(axis=0) * np.sqrt(fit.smoother.noise.max())
+    least = max(1e-3 * np.median(np.abs(fit.smoother.left_out(np.arange(len(x)))[0])), 1e-13)
+    kept = (sizes > least) | (terms.sum(axis=1) <= 1)
+    return replace(fit, terms=terms[kept], coefficients=fit.coefficients[kept], samples=fit.samples[:, kept])
 
 
 def _tables(x: Array, degree: int) -> Array:
