@@ -79,7 +79,7 @@ class Plan:
         split = self.split if whole else split_rows(data, self.settings, rows)
         validator = Validator(problem, layout, split, Probes.none(problem.x.shape[1]))
         # The error on a user's own rows, or of a user's own network on its hold-out, is reported as it is measured.
-        measured = data.held is not None or self.design is not None and split.fixed
+        measured = data.held is not None or (self.design is not None and split.fixed)
         if measured or not problem.regression or problem.features.wide or not len(layout.box):
             return validator
         if (key := rows.tobytes()) not in self._probes:
