@@ -62,6 +62,13 @@ def test_the_corner_in_which_runs_failed_is_flagged(failure):
     assert "where runs failed" in str(model.report_)
 
 
+def test_resuming_elsewhere_keeps_the_flag_where_runs_failed(tmp_path):
+    x, more = inputs(80), inputs(40, 3, 0.1, 0.4)
+    fast(x, np.where(x[:, 0] + x[:, 1] > 1.3, -999, truth(x)), checkpoint_address=tmp_path)
+    model = fast(more, truth(more), checkpoint_to_start_build_from=tmp_path)
+    assert flagged(model, np.array([[0.5, 0.5, 0.5], [0.8, 0.8, 0.5]])).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("failure", [-999.0, np.nan])
 def test_runs_that_failed_here_and_there_flag_nothing(failure):
     x = inputs(150)

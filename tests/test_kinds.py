@@ -91,6 +91,19 @@ def test_resuming_on_one_corner_keeps_the_old_skill_and_reports_on_the_whole(cas
     assert missed(after, function) < 3 * after.report_.overall
 
 
+def curves(x):
+    return np.sin(4 * x[:, :1] * np.linspace(0, 1, 40) + x[:, 1:2])
+
+
+@pytest.mark.parametrize("function", [front, curves])
+def test_intervals_still_cover_after_resuming_on_a_corner(function, tmp_path):
+    x, corner = inputs(80), inputs(40, 3, 0.1, 0.3)
+    fast(x, function(x), checkpoint_address=tmp_path)
+    after = fast(corner, function(corner), checkpoint_to_start_build_from=tmp_path, groups=np.arange(40) // 10)
+    low, high = after.predict_interval(NEW, 0.9)
+    assert np.mean((low <= function(NEW)) & (function(NEW) <= high)) > 0.8
+
+
 def test_resuming_with_rows_held_out(case):
     function, x, model, path = case
     after = fast(x, function(x), checkpoint_to_start_build_from=path, valid_percentage=30)

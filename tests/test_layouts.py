@@ -145,6 +145,13 @@ def test_a_flag_between_two_levels_names_that_input_and_obeys_the_policy_after_l
         model.predict([0.5, 0.5, 0.3])
 
 
+def test_resuming_keeps_the_flag_between_two_levels(tmp_path):
+    old, new = two_levels(40, 0), two_levels(40, 1)
+    ms.Regressor(effort="fast").fit(old, old.sum(axis=1), checkpoint_address=tmp_path)
+    model = ms.Regressor(effort="fast").fit(new, new.sum(axis=1), checkpoint_to_start_build_from=tmp_path)
+    assert flagged(model, np.array([[0.5, 0.5, 0], [0.5, 0.5, 0.3], [0.5, 0.5, 1]])).tolist() == [False, True, False]
+
+
 @pytest.mark.parametrize("source", ["uniform", "normal", "lognormal"])
 @pytest.mark.parametrize("columns", [1, 2, 3, 6, 20])
 def test_scattered_runs_have_no_layout_and_hardly_any_flags(source, columns):
