@@ -18,11 +18,11 @@ NEW = inputs(1000, 1, 0.15, 0.85)
 
 def hills(x):
     """A sum of Gaussians, which is what a process is."""
-    centres = inputs(12, 7)
-    return np.exp(-6 * ((x[:, None] - centres) ** 2).sum(axis=2)) @ np.resize([1.0, -1.0], 12)
+    centres = inputs(30, 7)
+    return np.exp(-2 * ((x[:, None] - centres) ** 2).sum(axis=2)) @ np.resize([1.0, -1.0], 30)
 
 
-CASES = {Polynomial: (truth, inputs(60)), Process: (hills, inputs(120)), Stack: (front, inputs(120))}
+CASES = {Polynomial: (truth, inputs(60)), Process: (hills, inputs(100)), Stack: (front, inputs(120))}
 
 
 def fast(x, y, **keywords):

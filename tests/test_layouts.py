@@ -145,8 +145,9 @@ def test_a_flag_between_two_levels_names_that_input_and_obeys_the_policy_after_l
         model.predict([0.5, 0.5, 0.3])
 
 
-def test_resuming_keeps_the_flag_between_two_levels(tmp_path):
-    old, new = two_levels(40, 0), two_levels(40, 1)
+@pytest.mark.parametrize("reach", [1, 0.7], ids=["everywhere", "in part"])
+def test_resuming_keeps_the_flag_between_two_levels(reach, tmp_path):
+    old, new = two_levels(60, 0), two_levels(60, 1) * [reach, 1, 1]
     ms.Regressor(effort="fast").fit(old, old.sum(axis=1), checkpoint_address=tmp_path)
     model = ms.Regressor(effort="fast").fit(new, new.sum(axis=1), checkpoint_to_start_build_from=tmp_path)
     assert flagged(model, np.array([[0.5, 0.5, 0], [0.5, 0.5, 0.3], [0.5, 0.5, 1]])).tolist() == [False, True, False]
