@@ -103,6 +103,25 @@ def test_sweeps_of_one_input_at_a_time_promise_nothing_about_changing_several():
     assert_honest(model, sweeps(), within(sweeps(), 20_000))
 
 
+def closing_in():
+    """An optimiser's runs: a first design, and then ever smaller steps around one point."""
+    steps = np.random.default_rng(1).normal(size=(100, 3)) * 0.3 * 0.93 ** np.arange(100)[:, None]
+    return np.vstack([uniform(15), 0.3 + steps]).clip(0, 1)
+
+
+UNEVEN = {
+    "two levels and a centre point": np.vstack([grid(8, 8, 2), [0.5, 0.5, 0.5]]),
+    "a grid of measured settings": grid(6, 6, 3) + np.random.default_rng(1).normal(0, 1e-3, (108, 3)),
+    "an input that three runs changed": np.column_stack([uniform(80, 2), np.append(np.full(77, 0.2), [0.05, 0.6, 1])]),
+    "an optimiser's runs": closing_in(),
+}
+
+
+@pytest.mark.parametrize("x", UNEVEN.values(), ids=UNEVEN)
+def test_runs_that_crowd_in_places_do_not_speak_for_the_gaps(x):
+    assert_honest(fast(x), x, within(x))
+
+
 def clusters(rows, seed):
     return 0.25 * uniform(rows, seed=seed) + 0.75 * (np.arange(rows) % 2)[:, None]
 
