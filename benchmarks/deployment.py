@@ -1,9 +1,9 @@
 """Measure the exports: their agreement with `predict`, the cost of fixed point, and the speed of one row in C.
 
-    python benchmarks/deployment.py [problem.npz] [--only agreement|fixed|speed] [--models FOLDER]
+    python benchmarks/deployment.py [problem.npz] [--only agreement|fixed|speed|slopes] [--models FOLDER]
 
-The file holds x_train, y_train, x_test and y_test; without one, a discharge curve is generated. Needs gcc, onnxruntime
-and emlearn. With --models, the built models are kept in that folder, and read from it the next time.
+The file holds x_train, y_train, x_test and y_test; without one, a discharge curve is generated. Needs gcc, gfortran,
+onnxruntime and emlearn. With --models, the built models are kept in that folder, and read from it the next time.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from emlearn.net import Wrapper
 import mlsurrogate as ms
 from mlsurrogate.core import warp
 from mlsurrogate.core.text import aligned
-from mlsurrogate.export import to_c, to_onnx, to_python
+from mlsurrogate.export import to_c, to_fortran, to_onnx, to_python
 from mlsurrogate.model import Stack
 
 EMLEARN_NAMES = {"tanh": "tanh", "relu": "relu", "sigmoid": "logistic", "linear": "identity"}
@@ -36,11 +36,18 @@ DESIGNS = [
 ]
 LOOP = """
 #include <stdint.h>
-{prototype};
+{prototype}
 void run(const {real} *x, {real} *y, long rows, long repeats)
 {{
     while (repeats--) for (long i = 0; i < rows; i++) {call};
 }}
+"""
+BINDING = """
+subroutine bound(x, y) bind(c)
+    use ours
+    real(8) :: x(ours_inputs), y(ours_outputs, 0:ours_inputs)
+    call {call}
+end subroutine
 """
 
 
@@ -70,7 +77,9 @@ def compiled(source, prototype, call, x, width, *flags):
     call = call.format(x=f"x + i * {x.shape[1]}", y=f"y + i * {width}")
     loop.write_text(LOOP.format(prototype=prototype, real=real, call=call))
     options = ["-shared", "-fPIC", "-fno-semantic-interposition", "-Wl,-Bsymbolic", *flags]
-    subprocess.run(["gcc", *options, source, loop, "-lm", "-o", library], check=True)
+    subprocess.run(
+        ["gfortran" if source.suffix == ".f90" else "gcc", *options, source, loop, "-lm", "-o", library], check=True
+    )
     function, y, x = ctypes.CDLL(str(library)).run, np.empty((len(x), width), x.dtype), np.ascontiguousarray(x)
 
     def run(repeats=1):
@@ -82,7 +91,10 @@ def compiled(source, prototype, call, x, width, *flags):
 
 def ours(model, x, work, level="-O2"):
     real = "float" if x.dtype == np.float32 else "double"
-    source, prototype = to_c(model, work / "ours", real).files[1], f"int ours_predict(const {real} *, {real} *)"
+    source, prototype = (
+        to_c(model, work / "ours", real, jacobian=False).files[1],
+        f"int ours_predict(const {real} *, {real} *);",
+    )
     return compiled(source, prototype, "ours_predict({x}, {y})", x, len(model.model_.outputs), level)
 
 
@@ -98,7 +110,7 @@ def emlearns(model, x, work, level):
     weights, biases = zip(*((matrix[:, :-1].T, matrix[:, -1]) for matrix in network.matrices()))
     (work / "peer.c").write_text(Wrapper(names, weights, biases, "loadable", "regressor").save(name="peer"))
     n, width = warp(head.inputs.forward(x), rates).astype(np.float32), network.outputs
-    prototype = "int32_t peer_regress(const float *, int32_t, float *, int32_t)"
+    prototype = "int32_t peer_regress(const float *, int32_t, float *, int32_t);"
     call = f"peer_regress({{x}}, {network.inputs}, {{y}}, {width})"
     run = compiled(work / "peer.c", prototype, call, n, width, level, f"-I{emlearn.includedir}", "-w")
     np.testing.assert_allclose(run(), network(n.astype(float)), atol=0.05)  # it prints weights to six decimals
@@ -147,19 +159,70 @@ def fixed(models, data, work):
     return table
 
 
+def least_times(runs):
+    """The seconds a row of each function, which comes with its number of rows. They take turns."""
+    best = dict.fromkeys(runs, np.inf)
+    for _ in range(9):
+        for key, (run, rows) in runs.items():
+            start = time.process_time()
+            run()
+            best[key] = min(best[key], (time.process_time() - start) / rows)
+    return best
+
+
+def in_c_and_fortran(model, x, work):
+    """Functions that run the values and the Jacobian of each language at -O2."""
+    count = len(model.model_.outputs)
+    width = count * (1 + x.shape[1])
+    source = to_c(model, work / "ours").files[1]
+    module = to_fortran(model, work / "ours.f90").files[0]
+    calls = {
+        "values": ("ours_predict({x}, {y})", "ours_predict(x, y(:, 0))"),
+        "jacobian": (f"ours_jacobian({{x}}, {{y}}, {{y}} + {count})", "ours_jacobian(x, y(:, 0), y(:, 1:))"),
+    }
+    runs = {}
+    for kind, (c, fortran) in calls.items():
+        runs["C", kind] = compiled(source, '#include "ours.h"', c, x, width, "-O2")
+        bound = work / "bound.f90"
+        bound.write_text(module.read_text() + BINDING.format(call=fortran))
+        prototype = "void bound(const double *, double *);"
+        runs["Fortran", kind] = compiled(bound, prototype, "bound({x}, {y})", x, width, "-O2", f"-J{work}")
+        y = [runs[language, kind]()[:, :count] for language in ("C", "Fortran")]
+        np.testing.assert_allclose(*y, rtol=0, atol=1e-6 * np.nanstd(y[0]))
+    return runs
+
+
+def slopes(models, data, work):
+    x = data["x_test"][:1000].astype(float)
+    table = [["model", "C, ns a row", "C Jacobian / C", "Fortran / C", "of the Jacobian"]]
+    for model in [*models.values(), *designed(data)]:
+        runs = in_c_and_fortran(model, x, work)
+        best = least_times({key: (lambda run=run: run(5), 5 * len(x)) for key, run in runs.items()})
+        ratios = [best["C", "jacobian"] / best["C", "values"]]
+        ratios += [best["Fortran", kind] / best["C", kind] for kind in ("values", "jacobian")]
+        table.append([title(model), f"{best['C', 'values'] * 1e9:.0f}", *(f"{ratio:.2f}" for ratio in ratios)])
+    return table
+
+
+def title(model):
+    return f"{model.report_.heads[0].network}, {model.n_links_} links"
+
+
+def designed(data):
+    x, y = data["x_train"], data["y_train"]
+    width = y.reshape(len(x), -1).shape[1]
+    return [
+        ms.Regressor(layers=[*layers[:-1], width], activation=name, trainer=ms.Adam(iterations=300)).fit(x, y)
+        for layers, name in DESIGNS
+    ]
+
+
 def speed(models, data, work):
     x, table = (
         data["x_test"][:1000].astype(np.float32),
         [["network", "gcc", "ns a row", "emlearn / ours", "onnxruntime / ours"]],
     )
-    trainer, width = ms.Adam(iterations=300), data["y_train"].reshape(len(data["x_train"]), -1).shape[1]
-    designed = [
-        ms.Regressor(layers=[*layers[:-1], width], activation=name, trainer=trainer).fit(
-            data["x_train"], data["y_train"]
-        )
-        for layers, name in DESIGNS
-    ]
-    for model in [*models.values(), *designed]:
+    for model in [*models.values(), *designed(data)]:
         graph, feeds = session(model, work, "float32"), [{"x": row[None]} for row in x[:300]]
         for level in ("-O2", "-O3"):
             own, peer = ours(model, x, work, level), emlearns(model, x, work, level)
@@ -167,20 +230,14 @@ def speed(models, data, work):
                 "ours": (lambda own=own: own(20), 20 * len(x)),
                 "onnx": (lambda graph=graph, feeds=feeds: [graph.run(["y"], feed) for feed in feeds], len(feeds)),
             } | ({"peer": (lambda peer=peer: peer(5), 5 * len(x))} if peer else {})
-            best = dict.fromkeys(runs, np.inf)
-            for _ in range(9):
-                for key, (run, rows) in runs.items():
-                    start = time.process_time()
-                    run()
-                    best[key] = min(best[key], (time.process_time() - start) / rows)
+            best = least_times(runs)
             ratios = [f"{best[key] / best['ours']:.1f}" if key in best else "-" for key in ("peer", "onnx")]
-            name = f"{model.report_.heads[0].network}, {model.n_links_} links"
-            table.append([name, level, f"{best['ours'] * 1e9:.0f}", *ratios])
+            table.append([title(model), level, f"{best['ours'] * 1e9:.0f}", *ratios])
     return table
 
 
 def main():
-    parts = {part.__name__: part for part in (agreement, fixed, speed)}
+    parts = {part.__name__: part for part in (agreement, fixed, speed, slopes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("problem", nargs="?", type=Path)
     parser.add_argument("--only", choices=parts)

@@ -5,15 +5,31 @@ import subprocess
 import warnings
 from copy import copy
 from dataclasses import fields, replace
+from functools import cache
 
 import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
 from mlsurrogate.core import ACTIVATIONS, MAPS, Network, Normalizer, Ranges, Transform
 from mlsurrogate.data.settings import Settings
-from mlsurrogate.model import Calibration, Field, Head, Model, Report, Stack
+from mlsurrogate.model import (
+    Boundary,
+    Calibration,
+    Field,
+    Head,
+    Mixture,
+    Model,
+    Polynomial,
+    Process,
+    Report,
+    Selection,
+    Stack,
+    Sum,
+)
 from mlsurrogate.model.parts import COVERAGES
 from mlsurrogate.model.report import HeadReport
+from mlsurrogate.training.process import Covariance
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-promotion", "-Werror"]
 SANITIZED = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -141,6 +157,50 @@ def classifier():
     return estimator(x, heads, 4, classes=np.array(AWKWARD), flat=True, names=(AWKWARD, AWKWARD)), x
 
 
+def process(n, kernel, outputs=1, product=False, trend=False):
+    """On the centres n, with weights that were never fitted."""
+    rng = np.random.default_rng(5)
+    count, inputs = n.shape
+    shares = rng.uniform(0.2, 0.8, inputs) if product else None
+    covariance = Covariance(kernel, rng.uniform(0.4, 0.9, inputs), np.resize([0.3, 0, -0.2], inputs), shares)
+    weights = rng.normal(size=(count, outputs)) / count**0.5
+    coefficients = rng.normal(size=(1 + inputs * trend, outputs)) / 3
+    return Process(covariance, n, weights, coefficients, np.full(count, 1e-2), np.full(outputs, 0.1))
+
+
+def members():
+    """Every kind of member and of kernel, with variances, uneven noise and a region. The first rows are centres."""
+    rng = np.random.default_rng(6)
+    x = rng.uniform(1, 3, (200, 3))
+    start = transform([0, 1, 2], ["log", "direct", "direct"], np.array([0.3, 2, 2]), np.array([0.15, 0.6, 0.6]))
+    n = start.forward(x)
+
+    def stack(outputs, seed):
+        network = pruned(Network.random(3, [5, outputs], "sigmoid", seed), 0.2).warped(np.array([0.3, 0, -0.2]))
+        return Stack.measured(network, n, 0.01 * rng.normal(size=(6, network.weights.size)) * network.mask)
+
+    def polynomial(outputs):
+        terms = np.unique(np.vstack([np.zeros(3, dtype=int), rng.integers(0, 6, (24, 3))]), axis=0)
+        numbers = rng.normal(size=(len(terms), outputs)) / 9, rng.normal(size=(4, len(terms))), np.full(outputs, 1e-4)
+        return Polynomial(np.zeros(3), np.full(3, 2.2), terms, *numbers)
+
+    selection = Selection(np.array([2, 0]), 3, process(n[:9, [2, 0]], "matern32", 2))
+    mixture = Mixture((stack(2, 1), selection), np.array([0.25, 0.75]))
+    groups = {
+        (0, 1): [mixture, Sum((polynomial(2), process(n[:20], "matern52", 2, product=True)))],
+        (2,): [process(n[:17], "gaussian", trend=True), process(n[:10], "matern52"), polynomial(1), stack(1, 2)],
+    }
+    heads = []
+    for slots, parts in groups.items():
+        spread = Calibration(np.full(len(slots), 0.05), 2 * COVERAGES, stack(len(slots), 3))
+        heads.append(Head.of(start, parts, transform(slots, ["log", "direct"][: len(slots)], 0.5, 0.3), spread))
+    model = estimator(x, heads, 3)
+    hole = Boundary(start, np.eye(3), n[50:53], np.full(3, 0.5), True, "among failed runs")
+    cloud = Boundary(start, rng.normal(size=(2, 3)), rng.normal(size=(40, 2)), np.ones(40), False, "far from all runs")
+    model.model_ = replace(model.model_, region=(hole, cloud))
+    return model, x
+
+
 def plain(x, layers=(8, 1), shift=0.0, scale=1.0, maptype="direct", network=None):
     network = network or Network.random(x.shape[1], layers)
     ending = transform(range(network.outputs), [maptype] * network.outputs, shift, scale)
@@ -149,6 +209,38 @@ def plain(x, layers=(8, 1), shift=0.0, scale=1.0, maptype="direct", network=None
 
 
 MODELS = {"everything": everything, "field": field, "classifier": classifier, "bent": bent, "cliff": cliff}
+
+
+# The models and policies over which the exports with derivatives are tested.
+CASES = {
+    "everything": (everything, ["clip", "nan", "ignore"]),
+    "members": (members, ["ignore"]),
+    "region": (members, ["nan", "clip"]),
+    "field": (field, ["clip", "ignore"]),
+    "classifier": (classifier, ["ignore"]),
+    "bent": (bent, ["ignore"]),
+    "cliff": (cliff, ["ignore"]),
+}
+
+
+@cache
+def case_of(name):
+    """A model, and rows of which the first 100 lie within its ranges."""
+    make, policies = CASES[name]
+    model, x = make()
+    return under(model, policies), np.vstack([inner(x), strays(x), x[:5]])
+
+
+def assert_agrees(model, x, y, jacobian, status):
+    """Hold an export's values to 1e-10 of the library's, and its slopes to 1e-8."""
+    wanted, flags = truth(model, x)
+    assert_allclose(y, wanted, rtol=1e-10, atol=1e-13)
+    assert_array_equal(status, flags)
+    slopes = model.model_.with_jacobian(x)[1]
+    assert np.isfinite(slopes).mean() > 0.3
+    # Where a map's slope is infinite, the order of the products decides between inf and NaN.
+    known = np.isfinite(slopes).all(axis=(1, 2)) | np.isnan(wanted).all(axis=1)
+    assert_allclose(np.reshape(jacobian, slopes.shape)[known], slopes[known], rtol=1e-8, atol=1e-11)
 
 
 def strays(x, finite=False):
@@ -180,8 +272,11 @@ def compile_c(folder, *arguments, compiler="gcc"):
     assert done.returncode == 0, done.stderr
 
 
-def run_c(export, call, x, width, out=None):
-    """Pass the rows x through an exported function under the sanitizer. Return the outputs and the statuses."""
+def run_c(export, call, x, width, out=None, further=()):
+    """Pass the rows x through an exported function under the sanitizer. Return the outputs and the statuses.
+
+    further: where in the outputs its further arrays start.
+    """
     folder, out = export.files[0].parent, np.dtype(out or x.dtype)
     types = {"d": "double", "f": "float", np.dtype(ctypes.c_int32).char: "int32_t"}
     (folder / "main.c").write_text(f"""
@@ -191,7 +286,7 @@ def run_c(export, call, x, width, out=None):
             {types[x.dtype.char]} in[{x.shape[1]}];
             {types[out.char]} out[{width + 1}];
             while (fread(in, sizeof in, 1, stdin)) {{
-                out[{width}] = {call}(in, out);
+                out[{width}] = {call}(in, out{"".join(f", out + {start}" for start in further)});
                 fwrite(out, sizeof out, 1, stdout);
             }}
             return 0;

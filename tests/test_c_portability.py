@@ -77,7 +77,9 @@ def test_many_outputs_equal_predict_on_a_small_stack(make, tmp_path):
     assert_allclose(got, y, rtol=1e-10, atol=1e-13)
     assert_array_equal(flags, status)
     assert {0, 3} <= set(status)
-    assert max(frames(export).values()) < 40_000
+    sizes = frames(export)
+    assert max(size for name, size in sizes.items() if "jacobian" not in name) < 40_000
+    assert max(sizes.values()) < 40_000 * (1 + X.shape[1])
 
 
 @pytest.mark.parametrize("make", [wide_field, wide_stack])

@@ -126,6 +126,15 @@ def test_export(run, built):
     assert "other-float.c exists" in run("export pump c/other.c --bits 8", status=1).err
     assert "const int32_t *in" in Path("c/fixed.c").read_text()
     assert "single.h exists" in run("export pump c/single", status=1).err
+    run("export pump c/wide.c --interval 0.9")
+    assert "wide_interval(" in Path("c/wide-interval.c").read_text()
+    assert "--interval are for C" in run("export pump pump.f90 --interval 0.9", status=1).err
+    run("export pump pump.f90")
+    assert "module pump" in Path("pump.f90").read_text()
+    assert "holds C sources and binaries/" in run("export pump pump.fmu").out
+    casadi = pytest.importorskip("casadi")
+    run("export pump pump.casadi")
+    assert_allclose(casadi.Function.load("pump.casadi")(X[0]).full().ravel(), ms.load("pump").predict(X[0]), rtol=1e-10)
     pytest.importorskip("onnx")
     run("export pump pump.onnx")
     assert b"out_of_sample" in Path("pump.onnx").read_bytes()

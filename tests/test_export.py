@@ -219,7 +219,7 @@ def test_constants_read_back_to_the_same_bits(precision, real, suffix, tmp_path)
 
 def test_pruned_links_are_not_in_the_c(tmp_path):
     network = pruned(Network.random(2, [30, 30, 1]), 0.8)
-    text = to_c(plain(UNIT, network=network), tmp_path / "pump").files[1].read_text()
+    text = to_c(plain(UNIT, network=network), tmp_path / "pump", jacobian=False).files[1].read_text()
     links = sum(np.count_nonzero(matrix[:, :-1]) for matrix in network.matrices())
     spelled = len(re.findall(r"^ +\+ -?\d\S* \* ", text, re.MULTILINE))
     assert spelled + sum(map(int, re.findall(r"double pump_weights_\d+\[(\d+)\]", text))) == links

@@ -3,7 +3,7 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from .words import READING, given
 
 C_ENDINGS = (".h", ".c")
 INTEGER_C_ENDINGS = (*C_ENDINGS, "-float.c")
-FORMATS = {".c": "c", ".h": "c", "": "c", ".onnx": "onnx", ".py": "python"}
 
 
 def init(options: argparse.Namespace) -> None:
@@ -81,26 +80,42 @@ def show(options: argparse.Namespace) -> None:
 
 def export(options: argparse.Namespace) -> None:
     from .. import export as exports
+    from ..export.casadi_function import save_casadi
 
+    writers: dict[str, Callable[..., exports.Export]] = {
+        ".c": exports.to_c,
+        ".f90": exports.to_fortran,
+        ".fmu": exports.to_fmu,
+        ".casadi": save_casadi,
+        ".onnx": exports.to_onnx,
+        ".py": exports.to_python,
+    }
     path = Path(options.path)
-    precision = given(options, ["precision"])
-    kind = FORMATS.get(path.suffix)
-    if kind is None:
-        raise ValueError(f"{path}: the ending picks the format; use .c, .onnx or .py")
-    if (kind == "python" and precision) or (kind != "c" and options.bits is not None):
-        raise ValueError("--precision is for C and ONNX, and --bits is for C")
+    kind = ".c" if path.suffix in ("", ".h") else path.suffix
+    keywords = given(options, ["precision"])
+    if kind not in writers:
+        raise ValueError(f"{path}: the ending picks the format; use one of {', '.join(writers)}")
+    if keywords and kind not in (".c", ".onnx"):
+        raise ValueError("--precision is for C and ONNX")
+    if kind != ".c" and (options.bits is not None or options.interval is not None):
+        raise ValueError("--bits and --interval are for C")
     if options.bits is None and (options.granularity or options.table):
         raise ValueError("--granularity and --table have no effect without --bits")
     model = load(options.model)
     integers = options.bits is not None or isinstance(model, exports.QuantizedModel)
     endings = INTEGER_C_ENDINGS if integers else C_ENDINGS
-    targets = [path.with_name(path.stem + ending) for ending in endings] if kind == "c" else [path]
+    if options.interval is not None:
+        if integers:
+            raise ValueError("--interval is for C in doubles; integer C has no intervals")
+        keywords["coverage"] = options.interval
+        endings = (*C_ENDINGS, "-interval.c")
+    targets = [path.with_name(path.stem + ending) for ending in endings] if kind == ".c" else [path]
     for target in targets:
         _check_target(target, [options.model, options.table], options.force)
     if options.bits is not None:
         x = inputs_for(model, _table(options)) if options.table and isinstance(model, Estimator) else None
         model = exports.quantize(model, options.bits, options.granularity or "neuron", x)
-    written = getattr(exports, f"to_{kind}")(model, options.path, **precision)
+    written = writers[kind](model, options.path, **keywords)
     print(f"{model.report_}\n\n{replace(written, loss=None)}" if integers else written)
 
 

@@ -16,7 +16,7 @@ SUMMARIES: dict[Callable[[argparse.Namespace], None], str] = {
     build: "Build a model from a table of runs, and save it in a folder.",
     predict: "Write a table again, with a model's predictions and a flag for rows outside its ranges.",
     show: "Print a model's columns, ranges and report.",
-    export: "Write a model as C, ONNX or one Python file, by the ending of the path.",
+    export: "Write a model as C, Fortran, an FMU, CasADi, ONNX or Python, by the ending of the path.",
 }
 
 
@@ -73,7 +73,8 @@ def parser() -> argparse.ArgumentParser:
     add("--interval", type=float, metavar="COVERAGE", help="add the ends of intervals that cover this share, as 0.9")
     command(show, "model")
     add = command(export, "model").add_argument
-    add("path", help="such as out/pump.c, pump.onnx or pump.py")
+    add("path", help="such as out/pump.c, pump.f90, pump.fmu, pump.casadi, pump.onnx or pump.py")
+    add("--interval", type=float, metavar="COVERAGE", help="add intervals that cover this share to the C, as 0.9")
     add("--precision", help="double or float for C; float64 or float32 for ONNX")
     add("--bits", type=int, help="write integer C with weights of this width")
     add("--granularity", help="of the fixed-point formats: layer, neuron (the default) or weight")

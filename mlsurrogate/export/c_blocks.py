@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..graph import REDUCTIONS, Function, Links, Value, dense, gather, join
+from ..graph.values import matmul
 
 BLOCK = 512
 
@@ -18,16 +19,21 @@ BLOCK = 512
 def in_blocks(function: Function) -> Function:
     """The same function, with a result of the op "blocks": calls whose results lie side by side.
 
+    Each further result has the same number of entries for each output, and is cut with them.
     If the function has a status, so has each call, and the whole status is their bitwise or.
     """
     blocks = _Blocks(function.name)
     restated = blocks.restated(function, function.input)
-    result, *status = function.results.values()
+    result = function.result
     calls = []
     for columns in _split(result.width):
-        results = {"y": blocks.picked(restated[result], columns)}
-        for node in status:
-            results["status"] = blocks.status(node, restated, result.width, columns)
+        results = {}
+        for name, node in function.results.items():
+            if name == "status":
+                results[name] = blocks.status(node, restated, result.width, columns)
+            else:
+                own = np.arange(node.width).reshape(result.width, -1)[columns]
+                results[name] = blocks.picked(restated[node], own.ravel())
         calls.append(blocks.call(results))
     whole = Value("blocks", calls, result.width, result.kind, peak=result.peak)
     return Function(function.name, function.input, {"y": whole}, function.about)
@@ -104,8 +110,15 @@ class _Blocks:
     def _picked(self, node: Value, columns: Array) -> Value:
         if node.width <= BLOCK or node.op == "input":
             return self.parameter(node)[columns]
+        distinct, order = np.unique(columns, return_inverse=True)
+        if len(distinct) < len(columns):
+            return self.picked(node, distinct)[order]
         if node.op == "take":
             return self.picked(node.args[0], node.data[columns])
+        if node.op == "matmul":
+            count = node.width // len(node.data.weights)
+            units, order = np.unique(columns // count, return_inverse=True)
+            return matmul(node.data.weights[units], self.parameter(node.args[0]))[order * count + columns % count]
         if node.op == "join":
             starts = np.cumsum([0, *(part.width for part in node.args)])
             owners = np.searchsorted(starts, columns, side="right") - 1

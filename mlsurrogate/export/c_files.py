@@ -6,18 +6,22 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.choices import check_choice
+from ..core import Ranges
+from ..core.choices import check_choice, check_number
 from ..graph import Function, Value, argument, constant
-from ..model import describe
+from ..model import Model, describe
 from ..storage.folder import PathLike
 from .c_code import CWriter
 from .fidelity import Errors
 from .files import Export, model_of, write
 from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
-from .float32 import in_float32
-from .floats import QUICK, with_status
-from .writer import wrapped
+from .float32 import check_constants, in_float32
+from .floats import QUICK, with_interval, with_jacobian, with_status
+from .loops import targets
+from .writer import quoted, wrapped
+
+MOST_NUMBERS = 2_000_000  # in the file of the intervals, which then has 45 MB
 
 # A model's folder goes on the include path, which is searched before the system's. The groups are ISO C, POSIX, and
 # what the common C libraries add or include from their own headers.
@@ -56,6 +60,11 @@ extern "C" {{
 
 #endif
 """
+ABOUT = {
+    "predict": "One row in physical units, from {macro}_INPUTS values to {macro}_OUTPUTS. Returns the status.",
+    "jacobian": "Also the slope of output i by input j, as jacobian[i * {macro}_INPUTS + j].",
+    "interval": "Also the ends of intervals that cover {macro}_COVERAGE of true values. It is in {name}-interval.c.",
+}
 FINITE_MATH = """#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #error "The flags and policies rely on NaN: add -fno-finite-math-only after -ffast-math."
 #endif
@@ -93,34 +102,99 @@ int {name}_predict_physical(const double *in, double *out)
 """
 
 
-def to_c(model: Any, path: PathLike, precision: str | None = None, x: Any = None) -> Export:
+def to_c(
+    model: Any,
+    path: PathLike,
+    precision: str | None = None,
+    x: Any = None,
+    *,
+    jacobian: bool = True,
+    coverage: float | None = None,
+) -> Export:
     """Write a model as C99: "out/pump" gives out/pump.h and out/pump.c, with
 
         int pump_predict(const double *in, double *out)
+        int pump_jacobian(const double *in, double *out, double *jacobian)
 
-    which returns 0 if the row lies within the training ranges. A classifier's outputs are its probabilities.
+    which return 0 if the row lies within the training ranges. A classifier's outputs are its probabilities.
 
     precision: "double" (the default) or "float". What float loses is measured on the rows x, or across the ranges.
+    jacobian: False leaves pump_jacobian out, for the smallest code.
+    coverage: such as 0.9, adds out/pump-interval.c with pump_interval(in, out, low, high).
 
-    A QuantizedModel gives a function of int32_t that uses no floats, and out/pump-float.c to convert to and from them.
+    A QuantizedModel gives only pump_predict, in int32_t, and out/pump-float.c to convert to and from floats.
     """
-    stem = _stem(path)
+    stem = c_stem(path)
     if isinstance(model, QuantizedModel):
         if precision is not None or x is not None:
             raise ValueError("a QuantizedModel is written in integers, and its report_ is final; omit precision and x")
+        if coverage is not None:
+            raise ValueError("a QuantizedModel has no intervals; omit coverage, or export the model that it came from")
         return _write(stem, _integer_files(stem.name, model), model.report_.loss)
-    built, real = model_of(model, "to_c"), precision or "double"
+    built = model_of(model, "to_c")
+    real = precision or "double"
     check_choice("precision", real, ("double", "float"))
-    whole, loss = in_float32(model, x, "double", QUICK) if real == "float" else (describe(built), None)
-    signature = f"int {stem.name}_predict(const {real} *in, {real} *out)"
-    writer, macro = CWriter(stem.name, real), _macro(stem.name)
-    writer.add(with_status(whole), signature)
-    about = f"/* One row in physical units, from {macro}_INPUTS values to {macro}_OUTPUTS. Returns the status. */"
-    header = _header(stem.name, _columns(macro, built.inputs.names, built.outputs.names), f"{about}\n{signature};")
-    return _write(stem, {".h": header, ".c": _source(stem.name, writer.text(), floats=True)}, loss)
+    if coverage is not None:
+        check_number("coverage", coverage, 0, 0.9999, open_low=True)
+        if built.classes is not None:
+            raise ValueError("a Classifier has probabilities and no intervals; omit coverage")
+        if real == "float":
+            raise ValueError("a variance is a small difference, which float loses; omit coverage or precision")
+    built, loss = in_float32(model, x, "double", QUICK) if real == "float" else (built, None)
+    return _write(stem, float_files(stem.name, built, real, jacobian, coverage), loss)
 
 
-def _stem(given: PathLike) -> Path:
+def float_files(
+    name: str, model: Model, real: str = "double", jacobian: bool = True, coverage: float | None = None
+) -> dict[str, str]:
+    """The texts of a model's files, by their endings."""
+    macro = macro_for(name)
+    prototypes = []
+
+    def add(writer: CWriter, function: Function) -> None:
+        results = ", ".join(f"{real} *{target}" for target in targets(function))
+        signature = f"int {name}_{function.name}(const {real} *in, {results})"
+        writer.add(function, signature)
+        prototypes.append(f"/* {ABOUT[function.name].format(name=name, macro=macro)} */\n{signature};")
+
+    writer = CWriter(name, real)
+    add(writer, with_status(describe(model, QUICK if real == "float" else None)))
+    if jacobian:
+        slopes = with_jacobian(model)
+        if real == "float":
+            check_constants(slopes, "double")
+        add(writer, slopes)
+    sources = {".c": _source(name, writer.text(), floats=True)}
+    macros = _columns(macro, model.inputs.names, model.outputs.names)
+    macros += ["", "/* The training ranges. */"]
+    macros += [line for ranges in (model.inputs, model.outputs) for line in _ranges(macro, ranges, writer)]
+    if coverage is not None:
+        apart = CWriter(f"{name}_interval")
+        apart.most_spelled = 0  # posterior samples of pruned links would take minutes to compile
+        add(apart, with_interval(model, coverage))
+        _check_size(apart)
+        sources["-interval.c"] = _source(name, apart.text(), floats=True)
+        macros += ["", f"#define {macro}_COVERAGE {float(coverage)!r}"]
+    return {".h": _header(name, macros, "\n\n".join(prototypes))} | sources
+
+
+def _check_size(writer: CWriter) -> None:
+    count = sum(data.size for _, data in writer.arrays.values())
+    if count > MOST_NUMBERS:
+        raise ValueError(
+            f"this model's intervals take {count:,} numbers, and at most {MOST_NUMBERS:,} are written as C; omit "
+            "coverage, or build a smaller model with max_num_of_links"
+        )
+
+
+def _ranges(macro: str, ranges: Ranges, writer: CWriter) -> list[str]:
+    ends = {"LOW": ranges.low, "HIGH": ranges.high}
+    side = ranges.side.upper()
+    return [_list_macro(f"{macro}_{side}_{end}", map(writer.literal, at.tolist())) for end, at in ends.items()]
+
+
+def c_stem(given: PathLike) -> Path:
+    """The path without its ending, once it is clear that its name can prefix names in C."""
     path = Path(given)
     if str(given).endswith(("/", os.sep)):
         raise ValueError(f"{given} is only a folder; add the model's name, as in {path / 'pump'}")
@@ -131,7 +205,7 @@ def _stem(given: PathLike) -> Path:
         reason = f"its header would hide the system's <{stem.name.lower()}.h>"
     elif re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem.name.lower()):
         reason = "Windows keeps that name for a device"
-    elif _macro(stem.name) == "FP":
+    elif macro_for(stem.name) == "FP":
         reason = "<math.h> keeps the macros that start with FP_"
     else:
         return stem
@@ -139,15 +213,9 @@ def _stem(given: PathLike) -> Path:
     raise ValueError(f"{stem.name!r} cannot name a model in C: {reason}; use another, such as {valid!r}")
 
 
-def _macro(name: str) -> str:
+def macro_for(name: str) -> str:
     """The prefix of a model's macros. Names that differ only in case get different ones."""
     return name.upper() if name.islower() else f"m_{name}"
-
-
-def _quoted(text: str) -> str:
-    """A string literal that is also safe inside a comment, and holds no trigraph."""
-    plain = set(range(32, 127)) - set(b'"\\*?')
-    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode()) + '"'
 
 
 def _list_macro(name: str, items: Iterable[str]) -> str:
@@ -157,7 +225,7 @@ def _list_macro(name: str, items: Iterable[str]) -> str:
 def _columns(macro: str, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
     lines = []
     for side, names in ((f"{macro}_INPUT", inputs), (f"{macro}_OUTPUT", outputs)):
-        lines += [f"#define {side}S {len(names)}", _list_macro(f"{side}_NAMES", map(_quoted, names))]
+        lines += [f"#define {side}S {len(names)}", _list_macro(f"{side}_NAMES", map(quoted, names))]
     return lines
 
 
@@ -167,7 +235,7 @@ def _scales(macro: str, ports: Ports) -> list[str]:
     for i, port in enumerate(ports.each):
         stem, parameters = f"{macro}_{side}_{i}", "".join(f", {key} {v!r}" for key, v in vars(port.map).items())
         lines += [
-            f"/* {_quoted(ports.ranges.names[port.column])} under the map {port.map.name}{parameters} */",
+            f"/* {quoted(ports.ranges.names[port.column])} under the map {port.map.name}{parameters} */",
             f"#define {stem}_FRACTION_BITS ({port.fraction})",
             f"#define {stem}_SCALE {2.0**port.fraction!r}",
             f"#define {stem}_OFFSET ({port.offset!r})",
@@ -183,7 +251,7 @@ def _decoder(ports: Ports) -> Function:
 
 
 def _integer_files(name: str, model: QuantizedModel) -> dict[str, str]:
-    macro, (inputs, outputs) = _macro(name), model.ports
+    macro, (inputs, outputs) = macro_for(name), model.ports
     words = {"name": name, "macro": macro}
     writer, floats = CWriter(name), CWriter(f"{name}_float")
     writer.add(with_status(model.graph), f"int {name}_predict(const int32_t *in, int32_t *out)")
@@ -199,7 +267,7 @@ def _integer_files(name: str, model: QuantizedModel) -> dict[str, str]:
 
 
 def _header(name: str, macros: list[str], prototypes: str) -> str:
-    return HEADER.format(banner=BANNER, macro=_macro(name), macros="\n".join(macros), prototypes=prototypes)
+    return HEADER.format(banner=BANNER, macro=macro_for(name), macros="\n".join(macros), prototypes=prototypes)
 
 
 def _source(name: str, code: str, floats: bool) -> str:

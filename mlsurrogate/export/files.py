@@ -16,9 +16,12 @@ class Export:
 
     files: tuple[Path, ...]
     loss: Errors | None = None
+    binary: str | None = None  # in an FMU: the name of the library for this machine, if it holds one
 
     def __repr__(self) -> str:
         wrote = f"Wrote {', '.join(map(str, self.files))}."
+        if self.files[0].suffix == ".fmu":
+            return f"{wrote} It holds C sources and {self.binary or 'no binary, for want of a C compiler'}."
         return wrote if self.loss is None else f"{wrote} Against the model in float64:\n{self.loss}"
 
 

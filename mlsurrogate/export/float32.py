@@ -30,35 +30,35 @@ ROUNDING = float(np.finfo(np.float32).eps)
 
 def in_float32(
     estimator: Any, x: Any, wider: str, formulas: Mapping[str, Formula] | None = None
-) -> tuple[Function, Errors]:
-    """The graph to write in float32, and its loss. Refuse if float32 cannot hold the model, and warn if it spoils it.
+) -> tuple[Model, Errors]:
+    """The model to write in float32, and its loss. Refuse if float32 cannot hold the model, and warn if it spoils it.
 
     wider: the name of the precision to suggest instead.
     """
     model: Model = estimator.model_
 
-    def refuse(cause: str) -> ValueError:
-        return ValueError(f"{cause}; use precision={wider!r}, or build the model in other units")
-
     for cause in _ranges_beyond_float32(model):
-        raise refuse(cause)
+        raise _refusal(cause, wider)
     given = None if x is None else checked_rows(estimator, x)
     rows = probes(model) if given is None else given[thinned(model, len(given))]
     # The rows of the runs must stay within their boundaries when they are rounded.
     region = tuple(b.allowing_for(ROUNDING, model.inputs.low, model.inputs.high) for b in model.region)
-    narrow = _with_students(model, rows, given, most_links(estimator))
-    function = describe(replace(narrow, region=region), formulas)
-    for cause in _constants_beyond_float32(function):
-        raise refuse(cause)
+    narrow = replace(_with_students(model, rows, given, most_links(estimator)), region=region)
+    function = describe(narrow, formulas)
+    check_constants(function, wider)
     reference = outputs_of(model, describe(model).only("raw"), rows)
     loss = Errors.between(model, outputs_of(model, function.only("raw"), rows, np.float32), reference)
     worst = int(np.argmax(np.where(np.isinf(loss.worst), np.inf, loss.error)))
     told = f"float32 adds an error of {loss.error[worst]:.2g} to {loss.names[worst]!r}"
     if loss.overall > USELESS or np.isinf(loss.worst[worst]):
-        raise refuse(f"{told}, and up to {loss.worst[worst]:.3g} in physical units")
+        raise _refusal(f"{told}, and up to {loss.worst[worst]:.3g} in physical units", wider)
     if (loss.error > np.maximum(model.report.error, NOTICEABLE)).any():
         warn(f"{told}, more than the model's own; use precision={wider!r}", PrecisionWarning)
-    return function, loss
+    return narrow, loss
+
+
+def _refusal(cause: str, wider: str) -> ValueError:
+    return ValueError(f"{cause}; use precision={wider!r}, or build the model in other units")
 
 
 def _with_students(model: Model, rows: Array, given: Array | None, cap: float) -> Model:
@@ -94,10 +94,11 @@ def _ranges_beyond_float32(model: Model) -> Iterator[str]:
                 yield f"{ranges.side} {name!r} spans [{low:.3g}, {high:.3g}], which float32 cannot hold"
 
 
-def _constants_beyond_float32(function: Function) -> Iterator[str]:
+def check_constants(function: Function, wider: str) -> None:
+    """Refuse a graph with a number beyond float32."""
     for node in (node for member in function.family() for node in member.nodes):
         if node.op in ("dense", "constant"):
             data = node.data.weights if node.op == "dense" else node.data
             size = np.abs(data[np.isfinite(data)].astype(float)).max(initial=0)
             if size > float(np.finfo(np.float32).max):
-                yield f"the model holds the number {size:.3g}, which float32 cannot"
+                raise _refusal(f"the model holds the number {size:.3g}, which float32 cannot", wider)

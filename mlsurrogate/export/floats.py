@@ -1,13 +1,14 @@
-"""What the exports of floats add to the model's graph: forms for float32, and a status."""
+"""What the exports of floats add to the model's graph: forms for float32, and a status beside the results."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..graph import Formula, Function, Value, apply, argument, function, where
-from ..model import Head
+from ..graph import Formula, Function, Value, apply, argument, flattened, function, where
+from ..model import Head, Model, describe
 
 # tanh z = z P(z^2) / Q(z^2) within 2.2e-8 up to |z| = 9, beyond which a float holds only 1. A minimax fit.
 _P = (1.34196354e-08, 2.06611292e-05, 0.00349898802, 0.133839735, 1.0)
@@ -37,9 +38,18 @@ def constant_outputs(head: Head) -> Array:
     return head.mixture(np.empty((1, 0)))
 
 
-def with_status(whole: Function) -> Function:
-    """The outputs, and a status: 1 if an input is flagged, plus 2 if an output is."""
+def with_status(whole: Function, name: str = "predict", more: Sequence[str] = ()) -> Function:
+    """The outputs, the results named in `more`, and a status: 1 if an input is flagged, plus 2 if an output is."""
     inputs, outputs = (whole.results[f"{side}_outside"].across("any") for side in ("inputs", "outputs"))
-    return replace(
-        whole, name="predict", results={"y": whole.result, "status": where(inputs, 1, 0) + where(outputs, 2, 0)}
-    )
+    results = {"y": whole.result} | {key: whole.results[key] for key in more}
+    return replace(whole, name=name, results=results | {"status": where(inputs, 1, 0) + where(outputs, 2, 0)})
+
+
+def with_jacobian(model: Model) -> Function:
+    """The outputs, their Jacobian and the status. Flattened, so that slopes reuse what the values have computed."""
+    return flattened(with_status(describe(model, jacobian=True), "jacobian", ["jacobian"]))
+
+
+def with_interval(model: Model, coverage: float) -> Function:
+    """The outputs, the ends of their intervals, and the status."""
+    return flattened(with_status(describe(model, coverage=coverage), "interval", ["low", "high"]))

@@ -93,7 +93,8 @@ def to_onnx(model: Any, path: PathLike, precision: str = "float64", x: Any = Non
         import onnx
     except ImportError as error:
         raise ImportError("to_onnx needs the onnx package: pip install onnx") from error
-    whole, loss = in_float32(model, x, "float64") if precision == "float32" else (describe(built), None)
+    built, loss = in_float32(model, x, "float64") if precision == "float32" else (built, None)
+    whole = describe(built)
     flags = {name: whole.results[name] for name in ("inputs_outside", "outputs_outside")}
     flagged = apply("bitwise_or", *(flag.across("any") for flag in flags.values()))
     graph = _Graph(onnx, PRECISIONS[precision])

@@ -7,16 +7,17 @@ import numpy as np
 
 from ..core import Ranges
 from ..core.arrays import Array
-from ..graph import REDUCTIONS, Function, Value
+from ..graph import REDUCTIONS, Function, Value, flattened
 from ..model import Model, describe
 from ..model.policies import region_messages
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
-from .writer import OPERATORS, Writer, bare, indented, progression, unknown, wrapped
+from .writer import OPERATORS, Writer, bare, indented, lattice, progression, unknown, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.
 
 predict(x)         rows (n, {inputs}) in physical units, or one such row, in the order of INPUTS
+jacobian(x)        the slopes of the outputs by the inputs: (n, {outputs}, {inputs}), or ({outputs}, {inputs})
 out_of_sample(x)   flags what lies outside the training ranges: .inputs, .outputs and .rows{more}
 """
 
@@ -79,9 +80,9 @@ def _columns(x):
     return np.ascontiguousarray(x.T), slice(None)
 
 
-def _evaluate(x):
+def _evaluate(x, function):
     with np.errstate(all="ignore"):
-        blocks = [evaluate(x[:, start : start + 512]) for start in range(0, max(x.shape[1], 1), 512)]
+        blocks = [function(x[:, start : start + 512]) for start in range(0, max(x.shape[1], 1), 512)]
     return blocks[0] if len(blocks) == 1 else [np.concatenate(parts, axis=1) for parts in zip(*blocks)]
 
 
@@ -95,9 +96,9 @@ def _apply_policies(p, names, policies, low, high):
             warnings.warn(message, stacklevel=4)
 
 
-def _outputs(x):
+def _outputs(x, function):
     x, index = _columns(x)
-    y, raw, inputs_outside, outputs_outside, *beyond = _evaluate(x)
+    y, raw, inputs_outside, outputs_outside, *beyond = _evaluate(x, function)
     if np.count_nonzero(inputs_outside) or np.count_nonzero(outputs_outside):
         x, raw, strict = x.T, raw.T, (INPUT_POLICIES == "warn") | (INPUT_POLICIES == "raise")
         for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
@@ -114,26 +115,32 @@ def _outputs(x):
     return np.ascontiguousarray(y.T)[index]
 
 
+def jacobian(x):
+    """The derivatives of the outputs or probabilities, in physical units."""
+    slopes = _outputs(x, differentiate)
+    return slopes.reshape(*slopes.shape[:-1], len(OUTPUTS), len(INPUTS))
+
+
 def out_of_sample(x):
     """Flag each input, each output and each row that lies outside the training ranges."""
     x, index = _columns(x)
-    _, _, inputs, outputs, *_ = _evaluate(x)
+    _, _, inputs, outputs, *_ = _evaluate(x, evaluate)
     return Flags(inputs.T[index], outputs.T[index], (inputs.any(axis=0) | outputs.any(axis=0))[index])
 '''
 
 REGRESS = '''def predict(x):
     """The outputs, in physical units."""
-    return _outputs(x){}
+    return _outputs(x, evaluate){}
 '''
 
 PROBABILITIES = '''def predict_proba(x):
     """The probability of each of the CLASSES."""
-    return _outputs(x)
+    return _outputs(x, evaluate)
 '''
 
 LABELS = '''def predict(x):
     """The likeliest class of each row."""
-    p = _outputs(x)
+    p = _outputs(x, evaluate)
     if np.isnan(p).any():
         raise ValueError("a row has no class, because an input is NaN or outside its range; use predict_proba")
     return CLASSES[p.argmax(axis=-1)]
@@ -141,25 +148,33 @@ LABELS = '''def predict(x):
 
 ONE_HOT = '''def predict(x):
     """The likeliest class of each row, one-hot."""
-    p = _outputs(x)
+    p = _outputs(x, evaluate)
     return np.where(np.isnan(p), np.nan, np.arange(len(CLASSES)) == p.argmax(axis=-1)[..., None])
 '''
 
 
 def to_python(model: Any, path: PathLike) -> Export:
-    """Write a Regressor or Classifier as one Python file with `predict` and `out_of_sample`, which needs only numpy."""
+    """Write a Regressor or Classifier as one Python file with `predict`, `jacobian` and `out_of_sample`."""
     built = model_of(model, "to_python")
     writer = _Python()
-    functions = [writer.define(function) for function in describe(built).family()]
+    functions = [writer.define(function) for function in [*describe(built).family(), _differentiated(built)]]
     if built.classes is None:
         methods = [REGRESS.format(".T[0]" if built.flat else "")]
         more = ""
     else:
         methods = [PROBABILITIES, LABELS if built.flat else ONE_HOT]
         more = "\npredict_proba(x)   follows CLASSES"
-    top = OPENING.format(inputs=len(built.inputs), more=more) + "\n" + "\n".join(_column_lists(built)) + "\n"
+    top = OPENING.format(inputs=len(built.inputs), outputs=len(built.outputs), more=more)
+    top += "\n" + "\n".join(_column_lists(built)) + "\n"
     text = "\n\n".join([top, *methods, HELPERS, *functions, writer.declarations()])
     return write({Path(path): text.encode()})
+
+
+def _differentiated(model: Model) -> Function:
+    """The model's function, with the Jacobian in the place of the outputs."""
+    whole = describe(model, jacobian=True)
+    others = {name: value for name, value in whole.results.items() if name not in ("y", "jacobian")}
+    return flattened(Function("differentiate", whole.input, {"jacobian": whole.results["jacobian"]} | others))
 
 
 def _column_lists(model: Model) -> list[str]:
@@ -204,10 +219,17 @@ class _Python(Writer):
         return name.upper()
 
     def declarations(self) -> str:
-        return "".join(
-            f"{name} = np.array({_listed(data)}){'' if role in ('weights', 'columns') else '[:, None]'}\n"
-            for name, (role, data) in self.arrays.items()
-        )
+        return "".join(f"{name} = {self._numbers(data, role)}\n" for name, (role, data) in self.arrays.items())
+
+    def _numbers(self, data: Array, role: str) -> str:
+        if role == "columns" and (regular := lattice(data)):
+            start, period, outer, inner = regular
+            return f"{start} + np.dot([{outer}, {inner}], divmod(np.arange({len(data)}), {period}))"
+        return f"np.array({_listed(data)}){'' if role in ('weights', 'columns') else '[:, None]'}"
+
+    def _weights(self, matrix: Array) -> str:
+        """A Jacobian's sweep back reads the same weights, transposed."""
+        return f"{self.array(matrix.T, 'weights')}.T" if self.holds(matrix.T) else self.array(matrix, "weights")
 
     def define(self, function: Function) -> str:
         self.names = self.variables(function)
@@ -238,11 +260,11 @@ class _Python(Writer):
             case "join":
                 return f"np.concatenate([{listed}])"
             case "dense":
-                return f"({self.array(node.data.matrix, 'weights')}.dot({bare(args[0])}) + {args[1]})"
+                return f"({self._weights(node.data.matrix)}.dot({bare(args[0])}) + {args[1]})"
             case "matmul":
                 weights = node.data.weights
                 matrix = f"{args[0]}.reshape({weights.shape[1]}, -1)"
-                return f"{self.array(weights, 'weights')}.dot({matrix}).reshape({node.width}, -1)"
+                return f"{self._weights(weights)}.dot({matrix}).reshape({node.width}, -1)"
             case "call" | "each":
                 return f"{node.data.name}({listed})"
             case "negative" | "invert":
