@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from ..core.arrays import Array
 from ..graph import Function, Links, Value
 from .c_blocks import BLOCK, in_blocks
-from .loops import LoopWriter, targets
+from .loops import LoopWriter, functions_of_one_number, targets
+from .scatters import with_scatters
 from .writer import OPERATORS, bare, indented, unknown, wrapped
 
 LIBRARY = {
@@ -125,11 +127,12 @@ class CWriter(LoopWriter):
         if function.result.width > BLOCK:
             function = in_blocks(function)
             self.most_spelled = 0  # each block would be under the limit, but not their sum
-        scalar = {node.data for member in function.family() for node in member.nodes if node.op == "each"}
+        scalar = functions_of_one_number(function)
         for member in function.family():
             about = f"/* {member.about} */\n" if member.about else ""
             opening = signature if member is function and signature else self._opening(member, member in scalar)
-            self.functions.append(f"{about}{opening}\n{_block(self._body(member, member in scalar))}\n")
+            body = self._body(member, member in scalar)
+            self.functions.append(f"{about}{opening}\n{_block(body)}\n")
 
     def _opening(self, function: Function, scalar: bool) -> str:
         name = self.spelled(function.name)
@@ -141,15 +144,16 @@ class CWriter(LoopWriter):
         return f"static {'int' if 'status' in function.results else 'void'} {name}({', '.join(listed)})"
 
     def _body(self, function: Function, scalar: bool) -> list[str]:
+        function = with_scatters(function)
         self.plan(function)
         arrays = () if scalar else ("input", "dense")
         self.scalars = {node for node in self.names if node.width == 1 and node.op not in arrays}
         result = function.result
         blocks = result.args if result.op == "blocks" else ()
-        lines = []
-        for node in self.names:
-            if node.op != "input" and node not in set(blocks):
-                lines += self.statement(node)
+        nodes = [node for node in self.names if node.op != "input" and node not in set(blocks)]
+        results = [arg for block in blocks for arg in block.args] or function.results.values()
+        unread = dict.fromkeys(node.args[1] for node in function.nodes if node.op == "rows")
+        lines = [f"(void){self.names[node]};" for node in unread] + self.steps(nodes, results)
         if blocks:
             return [*lines, *self._block_calls(blocks)]
         if scalar:
@@ -179,18 +183,25 @@ class CWriter(LoopWriter):
     def invoke(self, node: Value) -> str:
         return self._call(node, [self._address(node)])
 
+    def part(self, name: str, given: Sequence[Value], nodes: Sequence[Value]) -> str:
+        kept = [node for node in nodes if node in self.passed]
+        listed = [f"const {self.type(node)} *{self.names[node]}" for node in given]
+        listed += [f"{self.type(node)} *restrict {self.names[node]}" for node in kept]
+        self.functions.append(f"static void {name}(\n{wrapped(listed)[:-1]})\n{_block(self.statements(nodes))}\n")
+        return f"{name}({', '.join(self.names[node] for node in [*given, *kept])});"
+
     def statement(self, node: Value) -> list[str]:
-        declaration, first, *others = super().statement(node)
-        unread = [f"(void){self.names[node.args[1]]};"] if node.op == "rows" else []
-        if first.startswith(f"{self.names[node]} = "):
-            return [*unread, f"{'' if others else 'const '}{self.type(node)} {first}", *others]
-        return [*unread, declaration, first, *others]
+        lines = super().statement(node)
+        if node not in self.scalars or node.op == "call":
+            return lines
+        _, first, *others = lines
+        return [f"{'' if others else 'const '}{self.type(node)} {first}", *others]
 
     def declare(self, node: Value) -> list[str]:
         return [f"{self.type(node)} {self.names[node]}{'' if node in self.scalars else f'[{node.width}]'};"]
 
     def accumulate(self, node: Value, term: str) -> str:
-        name = self.names[node]
+        name = self.read(node)
         if node.op == "max":
             return f"{name} = {self._helper('maximum', self.type(node), 2)}({name}, {term});"
         return f"{name} {dict(sum='+', any='|', all='&')[node.op]}= {term};"

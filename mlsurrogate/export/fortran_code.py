@@ -1,14 +1,16 @@
-"""Graphs without functions of one number as pure subroutines of Fortran 2008. Every value is an array."""
+"""Graphs as pure procedures of Fortran 2008. Every variable is an array, even of one entry."""
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..graph import Function, Value
-from .loops import LoopWriter, targets
+from .loops import LoopWriter, functions_of_one_number, targets
+from .scatters import with_scatters
 from .writer import OPERATORS, bare, indented, unknown, wrapped
 
 LINE = 120  # the standard allows 132 characters, and 255 further lines in a statement
@@ -100,32 +102,57 @@ class FortranWriter(LoopWriter):
 
     def add(self, function: Function, name: str) -> None:
         """Write a function under this name, after those that it calls. Its results, a status too, go into arrays."""
+        scalar = functions_of_one_number(function)
         for member in function.family():
-            self.plan(member)
-            self.declared = []
-            results = targets(member) | {key: node for key, node in member.results.items() if key == "status"}
-            lines = [line for node in self.names if node.op != "input" for line in self.statement(node)]
-            lines += [self.copy(node, target) for target, node in results.items()]
-            # A recursive procedure never keeps its arrays in static memory, which threads would share.
             called = name if member is function else self.spelled(member.name)
-            opening = f"pure recursive subroutine {called}(in, {', '.join(results)})"
-            body = [
-                f"real(dp), intent(in) :: in(0:{member.input.width - 1})",
-                *(f"{TYPES[node.kind]}, intent(out) :: {key}(0:{node.width - 1})" for key, node in results.items()),
-                *self.declared,
-                *self._unused(lines),
-                *lines,
-            ]
             about = f"! {member.about}\n" if member.about else ""
-            self.functions.append(f"{about}{opening}\n{indented(body)}\nend subroutine\n")
+            procedure = self._function if member in scalar else self._whole
+            text = procedure(with_scatters(member), called)
+            self.functions.append(about + text)
 
-    @staticmethod
-    def _unused(lines: list[str]) -> list[str]:
-        """The counters that these lines use, and a mention of an input that they do not, so that nothing warns."""
+    def _function(self, function: Function, name: str) -> str:
+        steps = self._steps(function, {function.input})
+        body = self._body([*steps, self.assign("out", bare(self.read(function.result)))])
+        lines = ["real(dp), intent(in) :: in", "real(dp) :: out", *body]
+        return f"pure function {name}(in) result(out)\n{indented(lines)}\nend function\n"
+
+    def _whole(self, function: Function, name: str) -> str:
+        results = targets(function) | {key: node for key, node in function.results.items() if key == "status"}
+        lines = self._steps(function, set())
+        lines += [self.copy(node, target) for target, node in results.items()]
+        if not re.search(r"\bin\b", "\n".join(lines)):
+            lines.append("if (kind(in) < 0) return  ! so that no compiler warns of an unused argument")
+        return self._subroutine(name, {"in": function.input}, results, lines)
+
+    def part(self, name: str, given: Sequence[Value], nodes: Sequence[Value]) -> str:
+        inputs = {self.names[node]: node for node in given}
+        results = {self.names[node]: node for node in nodes if node in self.passed}
+        callers = self.declared
+        self.declared = []
+        self.functions.append(self._subroutine(name, inputs, results, self.statements(nodes)))
+        self.declared = callers
+        return f"call {name}({', '.join(inputs | results)})"
+
+    def _steps(self, function: Function, scalars: set[Value]) -> list[str]:
+        self.plan(function)
+        self.scalars = scalars
+        self.declared = []
+        return self.steps([node for node in self.names if node.op != "input"], function.results.values())
+
+    def _subroutine(self, name: str, inputs: dict[str, Value], results: dict[str, Value], lines: list[str]) -> str:
+        arguments = [
+            f"{TYPES[node.kind]}, intent({intent}) :: {key}(0:{node.width - 1})"
+            for intent, values in (("in", inputs), ("out", results))
+            for key, node in values.items()
+        ]
+        # A recursive procedure never keeps its arrays in static memory, which threads would share.
+        opening = f"pure recursive subroutine {name}({', '.join(inputs | results)})"
+        return f"{opening}\n{indented([*arguments, *self._body(lines)])}\nend subroutine\n"
+
+    def _body(self, lines: list[str]) -> list[str]:
+        """These lines after the declarations that they need."""
         text = "\n".join(lines)
-        counters = [i for i in "ijk" if f"do {i} = " in text]
-        declared = [f"integer :: {', '.join(counters)}"] if counters else []
-        return declared if re.search(r"\bin\b", text) else [*declared, "if (size(in) < 0) return"]
+        return [*self.declared, *(f"integer :: {i}" for i in "ijk" if f"do {i} = " in text), *lines]
 
     def literal(self, value: Any) -> str:
         if isinstance(value, bool | np.bool_):
@@ -186,6 +213,8 @@ class FortranWriter(LoopWriter):
         last = node.args[-1]
         if node.op in INTRINSICS or node.op in FROM_C:
             return f"{INTRINSICS.get(node.op, node.op)}({listed})"
+        if node.op == "each":
+            return f"{self.spelled(node.data.name)}({listed})"
         if node.op in HELPERS:
             return f"{self._helper(node.op, node.kind, len(args))}({listed})"
         if node.op in ("negative", "invert"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import Ranges
 from ..core.text import LISTED
-from ..graph import flattened, transposed
+from ..graph import transposed
 from ..model import describe
 from ..storage.folder import PathLike
 from .files import Export, model_of, write
@@ -20,7 +20,7 @@ from .writer import indented, quoted
 LONGEST_NAME = 40  # Fortran allows 63 characters, and the module's name prefixes the others
 # What the module itself calls by name, which its own name would hide.
 TAKEN = {*INTRINSICS.values(), *FROM_C, "dp", "int64", "iso_c_binding", "iso_fortran_env"}
-TAKEN |= {"char", "huge", "len", "merge", "mod", "present", "repeat", "size", "transfer"}
+TAKEN |= {"char", "huge", "kind", "len", "merge", "mod", "present", "repeat", "transfer"}
 MODULE = """! A surrogate model written by mlsurrogate. Fortran 2008; it keeps no state.
 module {name}
     use, intrinsic :: iso_c_binding, only: dp => c_double
@@ -82,7 +82,7 @@ def to_fortran(model: Any, path: PathLike) -> Export:
     built = model_of(model, "to_fortran")
     name = _module_name(Path(path))
     writer = FortranWriter(name)
-    writer.add(flattened(with_status(describe(built))), f"{name}_evaluate")
+    writer.add(with_status(describe(built)), f"{name}_evaluate")
     slopes = with_jacobian(built)
     by_columns = transposed(slopes.results["jacobian"], len(built.inputs))
     writer.add(replace(slopes, results=slopes.results | {"jacobian": by_columns}), f"{name}_differentiate")

@@ -1,5 +1,6 @@
 """What C and Fortran share: a function of one row as loops over arrays, whose entries are counted from 0."""
 
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,24 @@ from .writer import Writer, bare, lattice, progression
 
 SPELLED_OUT = 20_000  # a pruned layer of floats with more links than this would take too long to compile
 LANES = 4  # at -O2, gcc vectorizes only a loop whose length is a multiple of the vector's
-WHOLE_ROW = ("rows", "join", "dense", "matmul", "call", *REDUCTIONS)
+LONGEST = 150  # statements in one function; the time that compilers take grows with the square of its length
+PART = 50  # statements in each part of a longer one
+WHOLE_ROW = ("join", "dense", "matmul", "call", "scatter", *REDUCTIONS)
 
 
 def targets(function: Function) -> dict[str, Value]:
     """The results that go into the caller's arrays, by the names of those. The first is `out`."""
     _, *others = function.results
     return {"out": function.result} | {name: function.results[name] for name in others if name != "status"}
+
+
+def functions_of_one_number(function: Function) -> set[Function]:
+    return {node.data for member in function.family() for node in member.nodes if node.op == "each"}
+
+
+def _needs_no_copy(node: Value, variables: Container[Value]) -> bool:
+    """Whether a value is as quick to read where its numbers are."""
+    return node.op == "rows" or (node.op == "take" and node.args[0] in variables and bool(progression(node.data)))
 
 
 class LoopWriter(Writer):
@@ -30,6 +42,7 @@ class LoopWriter(Writer):
         self.functions: list[str] = []
         self.names: dict[Value, str] = {}  # the variables of the function being written
         self.scalars: set[Value] = set()  # those of them that are no arrays
+        self.passed: set[Value] = set()  # those that one part of the function hands to another
 
     def literal(self, value: Any) -> str:
         """The shortest text that reads back to the same bits."""
@@ -58,6 +71,10 @@ class LoopWriter(Writer):
         """The statement that makes a call."""
         raise NotImplementedError
 
+    def part(self, name: str, given: Sequence[Value], nodes: Sequence[Value]) -> str:
+        """Write a function that reads the given variables and computes these nodes. Return the call to it."""
+        raise NotImplementedError
+
     def accumulate(self, node: Value, term: str) -> str:
         """One step of a reduction."""
         raise NotImplementedError
@@ -83,15 +100,16 @@ class LoopWriter(Writer):
         for node in function.nodes:
             if node.op in WHOLE_ROW:
                 stored.append(node)
-            if node.op == "rows":
-                stored.append(node.args[1])
             if node.op in ("dense", "matmul", "call") or (node.op == "take" and node.width > node.args[0].width):
                 stored += node.args  # since they are read more than once
         results = targets(function)
         if len(results) > 1:  # so that `out` may be the same array as `in`
             stored += results.values()
         variables = self.variables(function, stored)
-        self.names = {node: f"own_{name}" if name in results else name for node, name in variables.items()}
+        in_place = {node for node in variables.keys() - stored if _needs_no_copy(node, variables)}
+        self.names = {
+            node: f"own_{name}" if name in results else name for node, name in variables.items() if node not in in_place
+        }
         self.names |= {node: node.name for node in function.nodes if node.op == "input"}
         self.names[function.input] = "in"
 
@@ -101,9 +119,36 @@ class LoopWriter(Writer):
         place = f"{start} + i" if start else "i"
         return self.loop(node.width, [self.assign(self.at(target, place), bare(self.read(node, "i")))])
 
+    def steps(self, nodes: Sequence[Value], results: Iterable[Value]) -> list[str]:
+        """The lines that compute these variables, in parts if they are many. The results are read after them."""
+        self.passed = set()
+        if len(nodes) <= LONGEST:
+            return self.statements(nodes)
+        parts = [nodes[start : start + PART] for start in range(0, len(nodes), PART)]
+        given = [[node for node in self._read_by(part) if node not in part] for part in map(dict.fromkeys, parts)]
+        read_last = (read for node in results for read in self._variables_in(node))
+        self.passed = {*read_last, *(node for own in given for node in own)}
+        self.scalars -= self.passed
+        lines = [line for node in nodes if node in self.passed for line in self.declare(node)]
+        for own, part in zip(given, parts):
+            lines.append(self.part(self.spelled(f"part{len(self.functions)}"), own, part))
+        return lines
+
+    def _read_by(self, nodes: Iterable[Value]) -> list[Value]:
+        args = (arg for node in nodes if node.op != "rows" for arg in node.args)
+        return list(dict.fromkeys(read for arg in args for read in self._variables_in(arg)))
+
+    def _variables_in(self, node: Value) -> list[Value]:
+        """Those in the expression for a value."""
+        return [node] if node in self.names else self._read_by([node])
+
+    def statements(self, nodes: Iterable[Value]) -> list[str]:
+        return [line for node in nodes for line in self.statement(node)]
+
     def statement(self, node: Value) -> list[str]:
         """The lines that declare a variable and compute it."""
-        return [*self.declare(node), *self._filled(node, self.names[node])]
+        declared = [] if node in self.passed else self.declare(node)
+        return [*declared, *self._filled(node, self.names[node])]
 
     def _filled(self, node: Value, name: str) -> list[str]:
         if node.op == "dense":
@@ -112,6 +157,8 @@ class LoopWriter(Writer):
             return self._products(node, name)
         if node.op == "call":
             return [self.invoke(node)]
+        if node.op == "scatter":
+            return [self._cleared(node), *(self._added(part, name, at) for part, at in zip(node.args, node.data))]
         if node.op == "join":
             starts = np.cumsum([0, *(part.width for part in node.args)]).tolist()
             return [self.copy(part, name, start) for part, start in zip(node.args, starts)]
@@ -122,6 +169,14 @@ class LoopWriter(Writer):
         if node.width == 1:
             return [self.assign(self.read(node), bare(self.computed(node, "0")))]
         return self.entry_loops(node, self.assign(self.at(name, "i"), bare(self.computed(node, "i"))))
+
+    def _cleared(self, node: Value) -> str:
+        return self.loop(node.width, [self.assign(self.at(self.names[node], "i"), "0")])
+
+    def _added(self, node: Value, target: str, places: Array) -> str:
+        i = "i" if node.width > 1 else "0"
+        step = self.increase(self.at(target, self._column(places, i)), bare(self.read(node, i)))
+        return self.loop(node.width, [step]) if node.width > 1 else step
 
     def entry_loops(self, node: Value, step: str) -> list[str]:
         """Take this step for each entry i of a value."""
@@ -168,8 +223,7 @@ class LoopWriter(Writer):
         stride = self.stride(columns, max(node.width, h.width))
         term = f"{self._weight(node, 'j')} * {self.read(h, f'{stride} * j + k')}"
         added = self.loop(columns, [self.increase(self.at(z, f"{stride} * i + k"), term)], "k")
-        cleared = self.loop(node.width, [self.assign(self.at(z, "i"), "0")])
-        return [cleared, self.loop(inputs, [self.loop(units, [added])], "j")]
+        return [self._cleared(node), self.loop(inputs, [self.loop(units, [added])], "j")]
 
     def read(self, node: Value, i: str = "0") -> str:
         """The expression for entry i of a value."""
