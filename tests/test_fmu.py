@@ -49,7 +49,7 @@ def test_values_slopes_and_flags_equal_the_librarys(name, tmp_path, monkeypatch)
         for row in x:
             fmu.setReal(inputs, row)
             y.append(fmu.getReal(outputs))
-            flags += fmu.getBoolean([outputs.stop])
+            flags += fmu.getInteger([outputs.stop])
             slopes.append([fmu.getDirectionalDerivative(outputs, inputs, seed) for seed in np.eye(len(inputs))])
     status = truth(model, x)[1]
     assert_array_equal(flags, status > 0)
@@ -76,13 +76,13 @@ def test_it_starts_within_its_ranges_and_refuses_wrong_calls(simple, tmp_path):
     assert [float(first.min), float(first.max)] == [X[:, 0].min(), X[:, 0].max()]
     with instance(export.files[0], tmp_path) as fmu:
         start = fmu.getReal([0, 1])
-        assert start[0] == float(first.start) and not fmu.getBoolean([4])[0]
+        assert start[0] == float(first.start) and not fmu.getInteger([4])[0]
         assert_allclose(fmu.getDirectionalDerivative([3], [1, 0], [2, -1]), model.jacobian(start)[1] @ [-1, 2])
         for call, *arguments in [
             (fmu.setReal, [2], [0.0]),
             (fmu.getReal, [4]),
-            (fmu.getBoolean, [0]),
             (fmu.getInteger, [0]),
+            (fmu.getBoolean, [0]),
             (fmu.getDirectionalDerivative, [0], [0], [1.0]),
             (fmu.getDirectionalDerivative, [2], [2], [1.0]),
         ]:

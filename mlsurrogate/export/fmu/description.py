@@ -52,7 +52,9 @@ def _add_variables(variables: Element, model: Model) -> None:
     # To an importer, min and max are limits whose breach is an error. A good prediction may pass an output's range.
     for low, high in zip(model.outputs.low.tolist(), model.outputs.high.tolist()):
         SubElement(add("output", _trained(low, high)), "Real", nominal=repr(max(abs(low), abs(high)) or 1.0))
-    SubElement(add("output", "Whether the model flags an input or an output", variability="discrete"), "Boolean")
+    # Not a Boolean, which a model imported into OpenModelica 1.27 reads as an arbitrary number.
+    flag = add("output", "1 if the model flags an input or an output, else 0", variability="discrete")
+    SubElement(flag, "Integer", min="0", max="1")
 
 
 def _trained(low: float, high: float) -> str:

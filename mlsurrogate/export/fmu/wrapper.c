@@ -25,7 +25,7 @@ typedef struct {
     double values[INPUTS + OUTPUTS];
     double jacobian[OUTPUTS * INPUTS];
     int has_outputs, has_jacobian; /* for the present inputs */
-    fmi2Boolean flagged, flagged_at_event;
+    fmi2Integer flagged, flagged_at_event;
     void (*logger)(void *, fmi2String, fmi2Status, fmi2String, fmi2String, ...);
     void *environment;
     char name[];
@@ -114,7 +114,7 @@ fmi2Status fmi2GetReal(fmi2Component c, const fmi2ValueReference at[], size_t n,
     return fmi2OK;
 }
 
-fmi2Status fmi2GetBoolean(fmi2Component c, const fmi2ValueReference at[], size_t n, fmi2Boolean values[])
+fmi2Status fmi2GetInteger(fmi2Component c, const fmi2ValueReference at[], size_t n, fmi2Integer values[])
 {
     for (size_t k = 0; k < n; k++) {
         if (at[k] != FLAG) return none(c, 1);
@@ -142,7 +142,7 @@ fmi2Status fmi2GetDirectionalDerivative(fmi2Component c, const fmi2ValueReferenc
     return fmi2OK;
 }
 
-fmi2Status fmi2GetInteger(fmi2Component c, const fmi2ValueReference at[], size_t n, fmi2Integer values[])
+fmi2Status fmi2GetBoolean(fmi2Component c, const fmi2ValueReference at[], size_t n, fmi2Boolean values[])
 { return none(c, n); }
 fmi2Status fmi2GetString(fmi2Component c, const fmi2ValueReference at[], size_t n, fmi2String values[])
 { return none(c, n); }
