@@ -2,6 +2,7 @@
 
     python benchmarks/published.py --jobs 8                       every function with one output, at both sizes
     python benchmarks/published.py --only Borehole Ishigami --size few --effort fast
+    python benchmarks/published.py --set "without=('sparse',)" link_price=0.02     other numbers for the search
 
 Rows are drawn from each function's own input distributions, and a function of any dimension gets five inputs.
 "few" is ten runs an input, and at least 20. "many" is fifty an input, from 100 to 400.
@@ -11,9 +12,11 @@ wide-ranging columns and with logs of all positive ones, and the best of all tho
 """
 
 import argparse
+import ast
 import math
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -24,6 +27,8 @@ import numpy as np
 import peers
 import uqtestfuns
 from accuracy import EFFORTS, Result, measure, ours
+
+from mlsurrogate.search import tuning
 
 PEERS = ["gp", "libkriging-gauss", "libkriging-matern", "chaos"]
 SIZES = {"few": lambda inputs: max(10 * inputs, 20), "many": lambda inputs: min(max(50 * inputs, 100), 400)}
@@ -97,6 +102,11 @@ def summarize(comparisons):
     )
 
 
+def tune(assignments):
+    pairs = (assignment.split("=", 1) for assignment in assignments)
+    tuning.TUNED = replace(tuning.TUNED, **{name: ast.literal_eval(value) for name, value in pairs})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", metavar="FUNCTION")
@@ -104,12 +114,13 @@ def main():
     parser.add_argument("--effort", choices=EFFORTS, default="standard")
     parser.add_argument("--seed", type=int, default=0, help="of our builds")
     parser.add_argument("--jobs", type=int, default=1, help="functions to run at once")
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="fields of search/tuning.py")
     options = parser.parse_args()
     known = names(output_dimension=1)
     chosen = options.only or known
     if not set(chosen) <= set(known):
         parser.error(f"the functions are: {', '.join(known)}")
-    with ProcessPoolExecutor(options.jobs) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=tune, initargs=(options.set,)) as pool:
         for size in options.size:
             print(f"\n{size:<26}{'error':>9}{'seconds':>9}   {'best peer':<18}{'error':>9}{'seconds':>9}{'ratio':>13}")
             comparisons = []

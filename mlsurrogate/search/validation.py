@@ -260,7 +260,7 @@ class Validator:
         return rms(values * np.sqrt(weight / weight.mean()), axis=0)
 
     def _handicap(self, target: int) -> float:
-        """Where errors count in logs, a fit of the plain values must win clearly: its rare misses near zero are huge."""
+        """Where errors count in logs, a fit of the plain values must win clearly: its misses near zero are huge."""
         plain = isinstance(self.problem.targets[target].maps[0], Direct)
         return 2.0 if plain and not isinstance(self.problem.scale.maps[0], Direct) else 1.0
 
