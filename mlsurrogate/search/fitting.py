@@ -57,9 +57,10 @@ class Fit:
         return sum(member.n_links for member in self.members)
 
     @classmethod
-    def of_folds(cls, validator: Validator, fits: "list[Fit]") -> "Fit":
-        """The mean of single fits that each held out another fold."""
+    def of_folds(cls, validator: Validator, fits: "list[Fit]", rival: Evidence) -> "Fit":
+        """The mean of single fits that each held out another fold. The rival shows how hard those folds are."""
         evidence = validator.of_folds([fit.estimate.evidence for fit in fits])
+        evidence = replace(evidence, optimism=evidence.optimism * validator.ease(evidence, rival))
         members = tuple(fit.members[0] for fit in fits)
         onward = tuple(fit.candidate for fit in fits)
         return replace(fits[0], members=members, onward=onward, estimate=validator.estimate(evidence))

@@ -64,6 +64,7 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
     maps = problem.maps if problem.features.wide else [each for each in maps if _is_whole(search, each)]
     if _finished(search) or not len(maps[0][0]):
         return
+    maps = problem.maps[:1] if minor else maps
     classical = problem.regression and free(search) and not problem.features.wide
     suits_stacks = (
         (problem.regression and problem.outputs <= JOINT_OUTPUTS) or search.settings.trainer is not None or small

@@ -50,7 +50,7 @@ class Crossed:
     fits: tuple[Fit, ...] = ()
 
     def mean(self, search: Search) -> Fit:
-        return Fit.of_folds(search.validator, list(self.fits))
+        return Fit.of_folds(search.validator, list(self.fits), search.result.estimate.evidence)
 
 
 def cross(search: Search, entries: Sequence[Crossed], folds: int, work: float) -> Stage[list[Crossed]]:

@@ -130,6 +130,16 @@ class Validator:
         joined = Evidence(parts[0].target, predictions, variances, parts[0].noise, at_probes, probe_variances, gain)
         return self._with_noise(replace(joined, least=parts[0].least))
 
+    def ease(self, evidence: Evidence, reference: Evidence) -> float:
+        """How much easier than all rows those are that the evidence covers, as another fit's errors show."""
+        known, rows = self.known(reference)
+        shared = self.known(evidence)[0][known]
+        if not self.problem.regression or shared.all() or not shared.any():
+            return 1.0
+        wrong = self._misses(reference, 0, self.problem.scale)
+        ratio = rms(self.size(wrong, rows)) / (rms(self.size(wrong[shared], rows[shared])) + TINY)
+        return float(np.clip(ratio, 0.8, 1.25))
+
     def of_mixture(self, parts: Sequence[Evidence], weights: Array) -> Evidence:
         """The evidence on a weighted mean of fits. Its variance is that of a head: within them, and between them."""
 
@@ -288,6 +298,7 @@ class Validator:
         # The part of the left-out errors that is noise is as large anywhere, whatever its distribution.
         noise_share = np.mean(evidence.noise / (evidence.noise + evidence.variances[0, known] + TINY), axis=0)
         expected = np.maximum(np.sqrt(inside @ squares / inside.sum()), at_rows * np.maximum(noise_share**2, 0.1))
+        expected = np.maximum(expected, np.minimum(at_rows, 1) ** 3)  # a fit that knows nothing cannot judge itself
         # Left-out rows may lie outside the ranges of the rest, as new ones may, but the report does not speak of those.
         tuning = problem.tuning
         error = expected**tuning.report_trust * at_rows ** (1 - tuning.report_trust)
