@@ -139,10 +139,11 @@ def _levels(values: Array) -> Array:
     """Number the levels of one input. Values that scatter far less than the gaps between them are one level."""
     order = np.argsort(values, kind="stable")
     gaps = np.diff(values[order])
-    jitter = 0.003 * (gaps @ gaps)
+    jitter = 0.04 * (gaps @ gaps)
+    rounding = SAME / len(values)
     starts = np.flatnonzero(np.append(True, gaps > jitter))
     widths = np.maximum.reduceat(values[order], starts) - values[order][starts]
-    tolerance = jitter if widths.max() < jitter and len(starts) < len(values) / 2 else SAME / len(values)
+    tolerance = jitter if widths.max() < jitter and len(starts) < np.sum(gaps > rounding) / 2 else rounding
     levels = np.empty(len(values), dtype=int)
     levels[order] = np.append(0, np.cumsum(gaps > tolerance))
     return levels

@@ -12,6 +12,7 @@ from .validation import Validator
 ROWS = 5000
 FEWEST_FOR_UNEVEN = 60
 NOISE_TERMS = 8
+NOISE_DEGREE = 2  # it is exponentiated, also beyond the ranges
 
 
 def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Calibration:
@@ -23,7 +24,8 @@ def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Cali
     truth = problem.samples(features[:0], evidence.target, rows).y
     wrong = np.abs(evidence.predictions[partition, known][:ROWS] - truth)
     variance = evidence.variances[partition, known][:ROWS]
-    noise = _uneven_noise(x, wrong, variance) if problem.outputs == 1 and len(features) else None
+    noisy = problem.outputs == 1 and len(features) and estimate.at_rows > problem.tuning.rough / 10
+    noise = _uneven_noise(x, wrong, variance) if noisy else None
     unevenness = 1.0 if noise is None else np.exp(noise(x))
     typical = rms(wrong / unevenness, axis=0) + 1e-300
 
@@ -52,13 +54,18 @@ def _uneven_noise(x: Array, wrong: Array, variance: Array) -> Member | None:
     """The log of the noise's size as a polynomial of a few terms, if noise makes most of the error and is uneven."""
     if len(x) < FEWEST_FOR_UNEVEN or variance.mean() > 0.5 * np.mean(wrong**2) or x.shape[1] > 40 or not wrong.any():
         return None
-    logs = np.log(wrong + 0.2 * np.median(wrong[wrong > 0]))
     centre, reach = polynomial.box(x)
-    rng = np.random.default_rng(0)
-    fit = polynomial.sparse((x - centre) / reach, logs - logs.mean(), np.ones(len(x)), NOISE_TERMS, np.inf, 0, rng)
-    if len(fit.terms) == 1:
-        return None
-    return Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples[:0], np.zeros(1))
+    boxed, weight, rng = (x - centre) / reach, np.ones(len(x)), np.random.default_rng(0)
+    shape = np.zeros_like(wrong)
+    for _ in range(2):  # the offset that tames the log of a tiny error must follow the noise too
+        scaled = wrong / np.exp(shape)
+        logs = shape + np.log(scaled + 0.2 * np.median(scaled[scaled > 0]))
+        terms = polynomial.sparse(boxed, logs, weight, NOISE_TERMS, np.inf, 0, rng).terms
+        terms = terms[terms.sum(axis=1) <= NOISE_DEGREE]
+        fit = polynomial.least_squares(boxed, logs - logs.mean(), weight, terms, rng)
+        member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples[:0], np.zeros(1))
+        shape = member(x)
+    return member if len(terms) > 1 else None
 
 
 def calibrate_field(wrong: Array, variance: Array) -> Calibration:

@@ -20,6 +20,7 @@ SOFT, TANH, SINE = "squareplus", "tanh", "sin"
 SCREENED = 24  # inputs that a small stack reads when there are too many
 MANY_INPUTS = 12
 FEW_INPUTS = 8
+TREND_DEGREE = 8
 
 # Recipes that are solved outright, and the most inputs for which each is tried.
 SOLVED: dict[str, tuple[Recipe, int]] = {
@@ -106,9 +107,15 @@ def refined_processes(search: Search, fit: Fit) -> list[Candidate]:
     for polynomial in search.pool:
         own, (member, *_) = polynomial.candidate, polynomial.members
         alike = own.name == "sparse" and own.target == start.target and np.array_equal(own.features, start.features)
-        if alike and isinstance(member, Polynomial) and 1 < len(member.terms) < fit.rows / 3:
+        if alike and isinstance(member, Polynomial) and _is_a_trend(search, member, polynomial.estimate.at_rows):
             changes["residual"] = replace(recipe, base=member, choices=polynomial.choices)
     return [replace(start, name=name, recipe=changed) for name, changed in changes.items()]
+
+
+def _is_a_trend(search: Search, member: Polynomial, error: float) -> bool:
+    """A polynomial that all but interpolates leaves a process no residual from which to learn how unsure to be."""
+    simple = 1 < len(member.terms) < search.validator.groups / 5 and member.terms.max() <= TREND_DEGREE
+    return simple and error > 1e-4 and not search.validator.layout.axes
 
 
 def stack(

@@ -92,6 +92,8 @@ def _is_code(x: Array, p: Array, suspects: Array, ignored: Array) -> bool:
     gap = max(others.min() - code, code - others.max())
     if gap > 10 * np.ptp(others):
         return True
+    if _fill_a_face(x, suspects):
+        return False
     scale = _scale(others)
     t = scale.forward(np.where(ignored, others[0], p))
     misses, _, scaled = _misses(x, t, ~ignored)
@@ -112,6 +114,13 @@ def _is_code(x: Array, p: Array, suspects: Array, ignored: Array) -> bool:
     return bool(gap > max(0.2 * spread, 5 * step) and far.mean() > 0.9)
 
 
+def _fill_a_face(x: Array, rows: Array) -> bool:
+    """Whether these are the rows at one end of an input, where an initial or a boundary condition fixes the value."""
+    faces = np.hstack([x <= x.min(axis=0) + 1e-9, x >= x.max(axis=0) - 1e-9])
+    filled = faces[rows].sum(axis=0) >= 0.8 * faces.sum(axis=0)
+    return bool(filled.any() and faces[rows][:, filled].any(axis=1).mean() >= 0.8)
+
+
 def _outliers(x: Array, p: Array) -> Array:
     t = _scale(p).forward(p)
     centred = t - np.median(t)
@@ -128,6 +137,9 @@ def _outliers(x: Array, p: Array) -> Array:
         return suspects
     sizes = np.abs(misses)
     failed = suspects & (sizes > max(FAR_FROM_ALL * rms(sizes[~suspects]), gross)) & (sizes > FAR_FROM_ALL * deviations)
+    # Where the other rows point to an extreme, a value that goes somewhat further is its peak.
+    towards = -np.sign(misses) * (centred + misses)
+    failed &= (towards < 1.3 * _spread(centred)) | (sizes > 3 * towards)
     rows, everywhere = np.flatnonzero(failed), np.arange(min(len(p), 20_000))
     around = nearest(scaled[rows], scaled[everywhere], NEIGHBOURS, apart=(rows, everywhere))[0]
     # At a real peak or edge the nearest rows are missed too, and in a regime they are missed alike.
@@ -142,7 +154,7 @@ def _outliers(x: Array, p: Array) -> Array:
 def _share_an_edge(x: Array, rows: Array) -> bool:
     """Whether these rows are nearly all of those beyond some plane, which makes them a regime."""
     if rows.sum() < 2:
-        return False
+        return x.shape[1] == 1 and _fill_a_face(x, rows)
     x = np.column_stack([x, x @ x[rows].mean(axis=0)])
     beyond = np.minimum((x >= x[rows].min(axis=0)).sum(axis=0), (x <= x[rows].max(axis=0)).sum(axis=0))
     return bool(beyond.min() <= 1.5 * rows.sum())

@@ -118,7 +118,7 @@ def _finished(search: Search) -> bool:
 def _polynomials(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
     work = search.tuning.polynomials * search.opening
     fits = yield from race(search, candidates.solved(search, ["sparse"], maps), work, rounds=1)
-    if not search.meets_goal():
+    if not (search.meets_goal() or search.validator.layout.repeats):  # which its prior would take for separate rows
         fits += yield from race(search, candidates.solved(search, ["decaying"], _reordered(fits, maps)), work, rounds=1)
     return search.ranked(fits)
 

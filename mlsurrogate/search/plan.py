@@ -86,7 +86,8 @@ class Plan:
             rng = np.random.default_rng(self.settings.seed)
             self._probes[key] = probe_points(layout, self.region, self.tuning.probes, rng)
         # Among many candidates, one meets a handful of left-out rows by luck.
-        luck = np.exp(1 - validator.groups / 2) * max(1 - validator.groups / HANDFUL, 0)
+        checks = np.sqrt(validator.groups * len(np.unique(layout.unit[:1000].round(2), axis=0)))
+        luck = np.exp(1 - checks / 2) * max(1 - checks / HANDFUL, 0)
         floor = max(unseen_across(layout, self.region, problem.scale.forward(problem.y)), float(luck))
         return replace(validator, probes=self._probes[key].under(problem.features.transform), floor=floor)
 

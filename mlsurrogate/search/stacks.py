@@ -23,6 +23,7 @@ from .recipes import Lesson, Outcome, Recipe
 ALL = 10**9
 FIRST_ROWS = 1500  # that Levenberg-Marquardt starts on
 TELLING_STEPS = 30
+RUN_SHAPING = 24  # groups' worth of optimism
 BATCH = 128
 
 # An output that crosses zero amid large values has a cliff there on the asinh scale. But it is a difference of two
@@ -125,7 +126,10 @@ class Descent(Recipe):
         laplace = Posterior(progress, samples.on(xp), lesson.rng)
         work += 3 * self.step_cost(len(samples), xp is not np)
         member = Stack.measured(network, x, laplace.samples)
-        choices = np.log(lesson.tuning.stack_optimism) * min(3 * laplace.determined, lesson.groups, len(samples))
+        # One of a few long runs shapes the whole stack, and the formula takes back only a little of that.
+        long_runs = len(samples) > 3 * lesson.groups and not lesson.repeats
+        shaping = lesson.groups + (min(RUN_SHAPING, 2 * lesson.groups) if long_runs else 0)
+        choices = np.log(lesson.tuning.stack_optimism) * min(3 * laplace.determined, shaping, len(samples))
         smoother = laplace.smoother() if lesson.watched is None else None
         return Outcome(member, going_on, len(samples), work, reason, smoother, float(choices))
 
