@@ -11,7 +11,7 @@ import numpy as np
 from .core.arrays import Array
 from .core.choices import check_number, keyword, warn
 from .data import RunOptions, Settings
-from .data.frames import column_names, columns_like, is_series, matched, row_weights, table, without_other_numbers
+from .data.frames import columns_like, is_flat, matched, row_weights, without_other_numbers
 from .data.labels import one_hot_like
 from .model import Flags, Model, Report
 from .model.display import model_html
@@ -99,15 +99,17 @@ class Estimator(Parameters):
         if any(places):
             surrogates.check_savable(data.classes)
         build, line = Build(data, chosen, options, origin, freeze_structure), ProgressLine(options.verbose)
+        runs = build.plan.data  # without those that failed
         try:
             with closing(line), closing(build.rounds()) as rounds:
                 for links, error in rounds:
                     line.show(build.share_done(), links, error)
                     if checkpoint_address and (model := build.checkpoint()):
+                        model = model.keeping_relations(runs.x, runs.y)
                         surrogates.save(checkpoints.next_place(checkpoint_address), model, chosen)
         finally:
             if build.ready:
-                self.model_, self.settings_ = build.model(), chosen
+                self.model_, self.settings_ = build.model().keeping_relations(runs.x, runs.y), chosen
         if write_model_to:
             self.save(write_model_to)
         if chosen.target_error is not None and self.report_.overall > chosen.target_error:
@@ -120,7 +122,7 @@ class Estimator(Parameters):
 
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None, **keywords: Any) -> Self:
         """`build` in scikit-learn's form: X has two axes, and the model itself is returned."""
-        if (is_series(X) or not column_names(X)) and table(X, "X")[0].ndim == 1:
+        if is_flat(X):
             raise ValueError("X is 1-D. Reshape your data with X.reshape(-1, 1) if it is a single input")
         self.build(X, y, sample_weight=sample_weight, **keywords)
         return self
@@ -158,7 +160,7 @@ class Estimator(Parameters):
     def rows(self, x: Any) -> tuple[Array, bool]:
         """Check x against the model. Return it as rows (n, d), and whether it was a single row."""
         inputs = self._built.inputs
-        array = matched(x, "x", inputs.own_names)
+        array = matched(x, "x", inputs.own_names, self.model_.coders)
         count = len(inputs.names)
         if array.ndim < 2 and array.size == count:
             return array.reshape(1, count), True

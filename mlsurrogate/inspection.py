@@ -46,15 +46,19 @@ class Spread:
     low: float
     high: float
     log: bool = False
+    whole: bool = False  # whether only the whole numbers among them
 
     @classmethod
     def of(cls, ranges: Ranges, j: int) -> "Spread":
         """As input j was sampled for training."""
         low, high = float(ranges.low[j]), float(ranges.high[j])
-        return cls(low, high, bool(ranges.even_in_log[j] and np.sign(low) == np.sign(high)))
+        return cls(low, high, bool(ranges.even_in_log[j] and np.sign(low) == np.sign(high)), ranges.kind(j).integer)
 
     def ppf(self, u: Any) -> Any:
         """The values below which the shares u lie."""
+        if self.whole:
+            low, high = np.ceil(self.low), np.floor(self.high)
+            return np.clip(np.rint(Spread(low - 0.5, high + 0.5, self.log).ppf(u)), low, high) + 0.0  # not -0.0
         p = self.low * (self.high / self.low) ** u if self.log else self.low + (self.high - self.low) * u
         return np.clip(p, self.low, self.high)
 
@@ -82,12 +86,17 @@ def as_sampled(model: Model) -> list[Any]:
     """For each input, the `Spread` or the `Levels` that it had in training."""
     ranges = model.inputs
     found: list[Any] = [Spread.of(ranges, j) for j in range(len(ranges))]
+    for j, kind in ranges.kinds.items():
+        if kind.values:
+            found[j] = Levels(kind.values)
+        elif kind.integer and kind.period and found[j].high - found[j].low >= kind.period:  # its ends are one value
+            found[j] = replace(found[j], high=found[j].high - 0.5)
     for inputs in (boundary.inputs for boundary in model.region if boundary.is_between_levels):
         levels = np.sort(inputs.inverse(np.outer([0.0, 1.0], np.ones(len(inputs)))), axis=0)
         ends = np.array([ranges.low, ranges.high])[:, inputs.columns]
         levels = np.where(np.abs(levels - ends) <= 1e-12 * np.abs(ends).max(axis=0), ends, levels)  # without rounding
         for j, own in zip(inputs.columns, levels.T.tolist()):
-            found[j] = Levels(tuple(own))
+            found[j] = Levels(tuple(ranges.kind(j).snapped(np.array(own)).tolist()))
     return found
 
 

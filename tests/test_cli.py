@@ -36,17 +36,18 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def built(run):
-    return run(f"build runs.csv pump --outputs y {QUICK}")
+    return run(f"build runs.csv pump --outputs y --inputs a b {QUICK}")
 
 
 def columns(text):
     return {name: cells for name, *cells in zip(*csv.reader(io.StringIO(text)))}
 
 
-def test_build_takes_no_index_or_text_as_an_input(built):
-    assert list(ms.load("pump").feature_names_in_) == ["a", "b"]
-    assert built.err == "mlsurrogate: warning: Not taken as inputs, being text or an index: 'index', 'state'.\n"
-    assert_allclose(ms.load("pump").predict(X)[:, 0], X.prod(axis=1), rtol=0.02)
+def test_build_takes_text_as_an_input_but_no_index(run):
+    printed = run(f"build runs.csv pump --outputs y {QUICK}")
+    assert list(ms.load("pump").feature_names_in_) == ["a", "b", "state"]
+    assert printed.err == "mlsurrogate: warning: Not taken as inputs, being an index, names or remarks: 'index'.\n"
+    assert_allclose(ms.load("pump").predict(ms.read_table("runs.csv"))[:, 0], X.prod(axis=1), rtol=0.02)
 
 
 def test_predict_matches_names_flags_rows_and_loses_no_digit(run, built):
@@ -70,7 +71,7 @@ def test_predict_keeps_true_values_and_takes_a_nameless_table_by_position(run, b
 
 
 def test_from_init_through_lock_to_show(run):
-    run("init runs.csv --outputs y")
+    run("init runs.csv --outputs y --inputs a b")
     text = Path("nn_config.toml").read_text().replace('"auto"', '"log"')
     Path("nn_config.toml").write_text(text + '[[params]]\nname = "gone"\n')
     assert "'gone'" in run("lock runs.csv nn_config.toml locked.toml").err
@@ -107,8 +108,9 @@ def test_every_setting_is_an_option_that_reaches_the_build(run, capsys):
     text = capsys.readouterr().out
     assert [name for name in SETTING_NAMES if f"--{name.replace('_', '-')}" not in text] == []
     run(
-        "build runs.csv m --outputs y --seed 3 --no-final-learning --valid-percentage 20 --inputs-scaling max "
-        "--paths a b --layers 2,2 4 pa 1 --activation tanh --trainer 'Momentum(momentum=0.5, iterations=9)'"
+        "build runs.csv m --outputs y --inputs a b --seed 3 --no-final-learning --valid-percentage 20 "
+        "--inputs-scaling max --paths a b --layers 2,2 4 pa 1 --activation tanh "
+        "--trainer 'Momentum(momentum=0.5, iterations=9)'"
     )
     got = ms.load("m").settings_
     assert (got.seed, got.final_learning, got.valid_percentage, got.inputs_scaling) == (3, False, 20, "max")
@@ -152,7 +154,6 @@ def test_a_user_error_is_one_line_and_changes_no_file(run, built):
         "build runs.csv m --outputs yy": "Did you mean 'y'",
         "build runs.csv m --outputs y --inputs a y": "both an input and an output",
         "build runs.csv m --outputs state --inputs a": "--classify",
-        "build runs.csv m --outputs y --inputs a state": "column 'state'",
         "build runs.csv m --outputs y --inputs a --effort fats": "Did you mean 'fast'",
         "build runs.csv m --outputs y --time_limit 3": "did you mean --time-limit",
         "build runs.csv m --outputs y --seed x": "invalid int",
@@ -173,8 +174,8 @@ def test_a_user_error_is_one_line_and_changes_no_file(run, built):
         "predict pump bare.csv": "3 columns of numbers, which are taken by position",
         "export pump out/": "only a folder",
         "show runs.csv": "no model.toml",
-        "export pump pump.java": "use .c, .onnx or .py",
-        "export pump pump.py --bits 8": "--bits is for C",
+        "export pump pump.java": "use one of .c, ",
+        "export pump pump.py --bits 8": "are for C",
     }.items():
         printed = run(line, status=1)
         assert printed.err.startswith("mlsurrogate: error: ") and message in printed.err, line

@@ -130,11 +130,12 @@ def test_no_file_is_replaced_unasked(path):
         (",Unnamed: 0,index,a,y\n0,0,0,1,2\n1,1,1,3,4\n", ["a"], "'column1', 'Unnamed: 0', 'index'"),
         ("Run no.,ID,y\n1,10,2\n2,12,4\n3,14,5\n5,16,7\n", ["ID"], "'Run no.'"),
         ("case,index,y\nup,1.33,2\ndown,1.5,4\n", ["index"], "'case'"),
+        ("alloy,note,y\nTi,,1\nTi,redo,2\nAl,,3\nAl,redo,4\nAl,,5\n", ["alloy"], "'note'"),
     ],
 )
-def test_text_and_row_numbers_are_no_inputs_by_default(tmp_path, text, inputs, left_out):
+def test_names_remarks_and_row_numbers_are_no_inputs_by_default(tmp_path, text, inputs, left_out):
     (tmp_path / "runs.csv").write_text(text)
-    with pytest.warns(UserWarning, match=f"index: {left_out}.$"):
+    with pytest.warns(UserWarning, match=f"remarks: {left_out}.$"):
         assert choose_columns(ms.read_table(tmp_path / "runs.csv"), ["y"], None) == (inputs, ["y"])
 
 

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..inspection import Spread, as_sampled, position
+from ..core.kinds import Kind
+from ..core.text import listing
+from ..data.categories import Coder
+from ..inspection import Levels, Spread, as_sampled, position
 from ..model import Model
 
 Distributions = Mapping[Any, Any] | None
@@ -24,8 +27,21 @@ def spreads(model: Model, distributions: Distributions) -> list[Any]:
     found = as_sampled(model)
     for key, given in (distributions or {}).items():
         j = position("an input", key, ranges.names)
-        found[j] = given if hasattr(given, "ppf") else _spread(given, Spread.of(ranges, j), ranges.names[j])
+        if hasattr(given, "ppf"):
+            found[j] = given
+        elif ranges.kind(j).values:
+            found[j] = _levels(given, ranges.kind(j), ranges.names[j])
+        else:
+            found[j] = _spread(given, Spread.of(ranges, j), ranges.names[j])
     return found
+
+
+def _levels(given: Any, kind: Kind, name: str) -> Levels:
+    values = np.ravel(Coder(kind)(given))
+    if not values.size or not np.isin(values, range(len(kind.levels)) or kind.values).all():
+        levels = listing([repr(level) for level in kind.levels] or [kind.label(value) for value in kind.values])
+        raise ValueError(f"the distribution of {name!r} cannot be {given!r}; give one or a list of {levels}")
+    return Levels(tuple(values.tolist()))
 
 
 def _spread(given: Any, sampled: Spread, name: str) -> Spread:
@@ -33,15 +49,17 @@ def _spread(given: Any, sampled: Spread, name: str) -> Spread:
         case "even" | "log" as kind:
             spread = replace(sampled, log=kind == "log")
         case int() | float() as value:
-            spread = Spread(value, value)
+            spread = Spread(value, value, whole=sampled.whole)
         case [low, high]:
-            spread = Spread(float(low), float(high), sampled.log)
+            spread = replace(sampled, low=float(low), high=float(high))
         case [low, high, "even" | "log" as kind]:
-            spread = Spread(float(low), float(high), kind == "log")
+            spread = Spread(float(low), float(high), kind == "log", sampled.whole)
         case _:
             raise ValueError(f"the distribution of {name!r} cannot be {given!r}; give {FORMS}")
     if not -np.inf < spread.low <= spread.high < np.inf:
         raise ValueError(f"the distribution of {name!r} needs finite ends with low <= high, not {given!r}")
+    if spread.whole and np.ceil(spread.low) > spread.high:
+        raise ValueError(f"{name!r} takes whole numbers, and {given!r} holds none")
     if spread.log and spread.low <= 0 <= spread.high:
         raise ValueError(
             f"{name!r} cannot be even in the logarithm from {spread.low:g} to {spread.high:g}, which includes zero; "
@@ -51,6 +69,8 @@ def _spread(given: Any, sampled: Spread, name: str) -> Spread:
 
 
 def is_fixed(spread: Any) -> bool:
+    if isinstance(spread, Levels):
+        return len(set(spread.values)) == 1
     return isinstance(spread, Spread) and spread.low == spread.high
 
 

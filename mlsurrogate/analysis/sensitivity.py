@@ -131,7 +131,7 @@ def sobol_indices(
 def _check_independent(model: Model, x: Array, varied: list[int]) -> None:
     """The indices combine the inputs freely, as the rows x do. They mean nothing if the runs never did."""
     for boundary in model.region:
-        if boundary.excludes or not np.isin(boundary.inputs.columns, varied).any():
+        if boundary.excludes or boundary.is_exact or not np.isin(boundary.inputs.columns, varied).any():
             continue
         strays = boundary.beyond(x).mean()
         if strays > MOST_STRAYS:

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Transform
+from ..core import Ranges, Transform
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
-from ..inspection import Spread, built, ignoring
+from ..data.tables import Table
+from ..inspection import Levels, Spread, built, ignoring
 from ..model import Boundary, ErrorScale, Model
 from .sampling import Distributions, is_fixed, physical, spreads
 
@@ -37,8 +38,10 @@ INSET = 1e-3  # of a range, by which that step goes beyond its end, so that the 
 
 def suggest_samples(
     model: Any, x: Any, y: Any, count: int = 10, distributions: Distributions = None, *, seed: int = 0
-) -> Array:
+) -> Any:
     """Return new rows (count, d) to simulate, the most useful first, with the columns in the model's order.
+
+    They are an array, or a `Table` if an input has texts for levels.
 
     x, y: the runs so far. Include those that failed or are still running, with NaN in y, so they do not come again.
     distributions: where to look, as for `sobol_indices`; by default, within the training ranges.
@@ -49,7 +52,7 @@ def suggest_samples(
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
     check_number("seed", seed, 0, whole=True)
     inputs = spreads(own, distributions)
-    (x, y, lacking) = _runs(own, model.rows(x)[0], y)
+    (x, y, lacking) = _runs(own, own.inputs.wrapped(model.rows(x)[0]), y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
@@ -57,7 +60,7 @@ def suggest_samples(
     candidates = physical(np.where(bounded, shares.clip(0, 1), (shares + EDGE) / (1 + 2 * EDGE)), inputs)
     candidates = _in_region(own, candidates, inputs)
     rulers = [s if bounded[j] and not is_fixed(s) else Spread.of(own.inputs, j) for j, s in enumerate(inputs)]
-    places, taken = (np.transpose([r.cdf(p) for r, p in zip(rulers, rows.T)]) for rows in (candidates, x))
+    places, taken = (_places(own.inputs, rulers, rows) for rows in (candidates, x))
     nearest = _nearest(places, taken)
     gap = np.linalg.norm(places - taken[nearest], axis=1)
     scale = (ErrorScale.fit(y) if own.classes is None else ErrorScale.unit(y.shape[1])).transform
@@ -81,7 +84,28 @@ def suggest_samples(
         chosen.append(best)
         gap = np.minimum(gap, np.linalg.norm(places - places[best], axis=1))
         variance = _after_run(variance, directions, directions[best])
-    return candidates[chosen]
+    return _by_name(own.inputs, candidates[chosen]) if any(own.inputs.levels) else candidates[chosen]
+
+
+def _places(ranges: Ranges, rulers: list[Spread], x: Array) -> Array:
+    """Rows in the space where distances are taken. A range spans 1, and so does the step between any two levels."""
+    parts = []
+    for j, (ruler, p) in enumerate(zip(rulers, x.T)):
+        kind = ranges.kind(j)
+        if kind.values:
+            parts += [(p == value) / np.sqrt(2) for value in range(len(kind.levels)) or kind.values]
+        elif kind.period:
+            radius = kind.period / (2 * np.pi * (ruler.high - ruler.low or kind.period))
+            parts += [radius * m.forward(p) for m in kind.encodings]
+        else:
+            parts.append(ruler.cdf(p))
+    return np.transpose(parts)
+
+
+def _by_name(ranges: Ranges, x: Array) -> Table:
+    texts = {j: np.array(levels, dtype=object)[x[:, j].astype(int)] for j, levels in enumerate(ranges.levels) if levels}
+    values = np.where([bool(levels) for levels in ranges.levels], np.nan, x)
+    return Table(list(ranges.names), values, {ranges.names[j]: column for j, column in texts.items()})
 
 
 def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
@@ -98,21 +122,21 @@ def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
 
 def _onto_relation(boundary: Boundary, x: Array, inputs: list[Any]) -> Array:
     """Move the inputs that span a range to the middle of the slab. Rows that cannot get there within it are dropped."""
-    start = boundary.inputs
-    free = np.flatnonzero([isinstance(inputs[j], Spread) and not is_fixed(inputs[j]) for j in start.columns])
-    if not free.size:  # the user has laid down every one of them
-        return x
-    moving = start.select(free)
-    low, high = np.transpose([(inputs[j].low, inputs[j].high) for j in moving.columns])
-    inset = INSET * (high - low)
-    back = np.linalg.pinv(boundary.projection[:, free], rcond=1e-9).T
-    x = x.copy()
+    own = [inputs[j] for j in boundary.inputs.columns]
+    if all(is_fixed(spread) or not isinstance(spread, Spread | Levels) for spread in own):
+        return x  # the user has laid down every one of them
+    free = np.array([isinstance(spread, Spread) and not is_fixed(spread) for spread in own])
+    whole = free & [isinstance(spread, Spread) and spread.whole for spread in own]
+    columns = boundary.inputs.columns[free]
+    low, high = np.reshape([(inputs[j].low, inputs[j].high) for j in columns], (-1, 2)).T
     for _ in range(PROJECTIONS):
-        x[:, moving.columns] = x[:, moving.columns].clip(low + inset, high - inset)
-        off = start.forward(x) @ boundary.projection.T - boundary.centres
-        x[:, moving.columns] = moving.inverse(moving.forward(x) - off @ back)
-    moved = x[:, moving.columns]
-    x = x[((moved >= low) & (moved <= high)).all(axis=1) & ~boundary.beyond(x)]
+        x[:, columns] = x[:, columns].clip(low + INSET * (high - low), high - INSET * (high - low))
+        x = boundary.moved(x, boundary.centres, free)
+    x[:, boundary.inputs.columns[whole]] = np.rint(x[:, boundary.inputs.columns[whole]])
+    x = boundary.moved(x, boundary.centres, free & ~whole)
+    moved = x[:, columns]
+    x[:, columns] = moved.clip(low, high)
+    x = x[(np.abs(x[:, columns] - moved) <= 1e-12 * (high - low)).all(axis=1) & ~boundary.beyond(x)]
     _check_some(x, boundary)
     return x
 
@@ -141,6 +165,13 @@ def _nearest(places: Array, taken: Array) -> Array:
 
 def _curvature_and_width(model: Model, scale: Transform, x: Array, near_x: Array, near_y: Array, logs: Array) -> Array:
     """Both (2, n) for the worst output, at candidates x whose nearest runs are near_x and near_y."""
+    categories = np.array([bool(model.inputs.kind(j).values) for j in range(x.shape[1])])
+    periods = model.inputs.periods
+    near_x = near_x + periods * np.rint((x - near_x) / np.where(periods > 0, periods, np.inf))  # the short way round
+    # No way leads from another level, so the model says what that run would have given at this one.
+    other = (categories & (near_x != x)).any(axis=1)
+    near_x = np.where(categories, x, near_x)
+    near_y = np.where(other[:, None], model.predict(near_x), near_y) if other.any() else near_y
 
     def on_the_way(share: float) -> Array:
         p = np.where(logs & (near_x / x > 0), x * (near_x / x) ** (1 - share), near_x + share * (x - near_x))

@@ -75,13 +75,13 @@ def inputs_for(model: Any, table: Table) -> Table | Array:
     if names and not (nameless and set(names) - set(table)):
         return table
     if isinstance(model, BezierSimplex):
-        return table[config.default_inputs(table, table.names)].values
+        return table[config.default_inputs(table, table.names, categories=False)].values
     wanted = model.model_.inputs.names
     is_exact = nameless and not table.labels and len(table.names) == len(wanted)
-    taken = table.names if is_exact else config.default_inputs(table, table.names)
+    taken = table.names if is_exact else config.default_inputs(table, table.names, any(model.model_.inputs.levels))
     if len(taken) != len(wanted):
         raise ValueError(
             f"the table has {len(taken)} columns of numbers, which are taken by position, but the model's inputs are "
             f"{listing(wanted)}; keep just those columns, in that order"
         )
-    return table[taken].values
+    return np.column_stack([table[name] for name in taken])

@@ -1,12 +1,14 @@
 """What a user fixes about one input or output."""
 
 import math
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array
-from .choices import check_choice
+from .choices import check_choice, check_flag
 from .maps import MAPS, Map
 
 POLICIES = ("warn", "ignore", "clip", "nan", "raise")
@@ -26,6 +28,9 @@ class Column:
     trainer: for an output; "generic" is the automatic build, "twolayer" and "binary" are fixed networks.
     x_mean, x_std, phys_min, phys_max: the normalizer and the range of a locked column, one that has all six numbers.
     norm_min, norm_max: the normalized extremes of the rows that locked it. They are a record; a build uses neither.
+    levels: for an input that is a category, its texts or numbers. Text, boolean and category columns need none.
+    integer: for an input that takes only whole numbers.
+    period: for an input that repeats, such as 360 for an angle in degrees.
     """
 
     name: str
@@ -42,6 +47,9 @@ class Column:
     phys_max: float | None = None
     norm_min: float | None = None
     norm_max: float | None = None
+    levels: Sequence[str | float] | None = None
+    integer: bool = False
+    period: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -52,13 +60,13 @@ class Column:
         for key, choices in optional.items():
             if getattr(self, key) is not None:
                 check_choice(f"{where} {key}", getattr(self, key), choices)
-        for key in ("offset", "unit", *LOCKED):
+        for key in ("offset", "unit", "period", *LOCKED):
             if getattr(self, key) is not None:
                 object.__setattr__(self, key, _finite(f"{where} {key}", getattr(self, key)))
         for key, owner in (("offset", "offset_log"), ("unit", "asinh")):
             if getattr(self, key) is not None and self.maptype != owner:
                 raise ValueError(f"{where} {key} belongs to maptype {owner!r}, not {self.maptype!r}")
-        for key in ("unit", "x_std"):
+        for key in ("unit", "period", "x_std"):
             value = getattr(self, key)
             if value is not None and value <= 0:
                 raise ValueError(f"{where} {key} must be positive, not {value}")
@@ -73,6 +81,21 @@ class Column:
             raise ValueError(f"{where} locked numbers only hold for one map, so name its maptype")
         if self.bounds and self.bounds[0] > self.bounds[1]:
             raise ValueError(f"{where} phys_min {self.phys_min} lies above phys_max {self.phys_max}")
+        self._check_kind(where)
+
+    def _check_kind(self, where: str) -> None:
+        check_flag(f"{where} integer", self.integer)
+        object.__setattr__(self, "integer", bool(self.integer))
+        if self.levels is not None:
+            object.__setattr__(self, "levels", _levels(where, self.levels))
+            if self.integer or self.period or self.bounds:
+                raise ValueError(f"{where} a category has its levels, and no bounds, period or integer=True")
+        if (self.levels or self.period) and (self.maptype != "auto" or self.normalization_mode):
+            raise ValueError(f"{where} a category or an angle takes no maptype or normalization_mode; leave them out")
+        if self.period and self.integer and self.period != round(self.period):
+            raise ValueError(f"{where} with integer=True the period must be a whole number, not {self.period}")
+        if self.period and self.bounds and self.bounds[1] - self.bounds[0] > self.period * (1 + 1e-12):
+            raise ValueError(f"{where} the bounds {self.bounds} span more than the period {self.period:g}")
 
     def __repr__(self) -> str:
         given = (f for f in fields(self)[1:] if getattr(self, f.name) != f.default)
@@ -109,10 +132,25 @@ class Column:
 
     def stanza(self) -> dict[str, object]:
         """The keys that have a value, as a TOML file holds them."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None}
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        return {key: value for key, value in values.items() if value is not None and value is not False}
 
 
-def _finite(what: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not math.isfinite(value):
+def _levels(where: str, given: Any) -> tuple[str | float, ...]:
+    is_list = hasattr(given, "__len__") and not isinstance(given, str | bytes | Set | Mapping)
+    levels = tuple(level.item() if isinstance(level, np.generic) else level for level in (given if is_list else ()))
+    if not levels or not all(level if isinstance(level, str) else _is_finite(level) for level in levels):
+        raise ValueError(f"{where} levels must be a list of texts or finite numbers, not {given!r}")
+    if min(len(set(levels)), len(set(map(str, levels)))) < len(levels):
+        raise ValueError(f"{where} levels lists one of {list(levels)} twice")
+    return levels
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, int | float | np.number) and math.isfinite(value)
+
+
+def _finite(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not _is_finite(value):
         raise ValueError(f"{what} must be a finite number, not {value!r}")
     return float(value)

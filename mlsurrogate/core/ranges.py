@@ -1,7 +1,7 @@
 """The ranges that a model was trained on, and the policies for values outside them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 
 from .arrays import Array
 from .columns import Column
+from .kinds import Kind
 from .maps import natural_scale
+from .text import listing
 
 TAIL = 5  # the spread of this many outermost values tells how far the next sample may fall
 WIDEST_MARGIN = 0.1  # of an input's range
 OUTPUT_MARGIN = 0.5  # of an output's range: its extremes lie in corners of the inputs, which samples seldom reach
+OPEN_ARC = 3  # a gap this many times as wide as any other is a part of the circle that was not run
 
 
 class OutOfSampleWarning(UserWarning):
@@ -37,6 +40,7 @@ class Ranges:
     quiet_low: Array  # the warning bounds
     quiet_high: Array
     even_in_log: Array  # whether an input's samples are spread evenly over its decades, and not over its values
+    kinds: Mapping[int, Kind] = field(default_factory=dict)  # by position, of the inputs that are not plain numbers
 
     @classmethod
     def fit(
@@ -46,10 +50,18 @@ class Ranges:
         names: Sequence[str] | None = None,
         given: Mapping[int, Column] | None = None,
         policy: str = "warn",
+        kinds: Mapping[int, Kind] | None = None,
     ) -> "Ranges":
         """Measure the samples p (n, k), passing over NaN. `given` holds what the user fixed, by position."""
         low, high = np.fmin.reduce(p, axis=0).astype(float), np.fmax.reduce(p, axis=0).astype(float)
         quiet = np.array([_warning_bounds(p[:, j], low[j], high[j], side) for j in range(p.shape[1])])
+        in_log = np.array([side == "input" and _even_in_log(column) for column in p.T])
+        for j, kind in (kinds or {}).items():
+            if kind.period:
+                (low[j], high[j]), quiet[j] = _arc(p[:, j], kind.period)
+            if kind.values:
+                quiet[j] = low[j], high[j]
+            in_log[j] &= not kind.encodings
         policies = np.full(p.shape[1], policy, dtype="<U6")
         for j, column in (given or {}).items():
             policies[j] = column.out_of_sample or policy
@@ -59,8 +71,8 @@ class Ranges:
                 low[j], high[j] = column.bounds
         default = (f"{'x' if side == 'input' else 'y'}{j}" for j in range(p.shape[1]))
         quiet_low, quiet_high = np.minimum(quiet[:, 0], low), np.maximum(quiet[:, 1], high)
-        in_log = np.array([side == "input" and _even_in_log(column) for column in p.T])
-        return cls(side, tuple(names or default), names is not None, policies, low, high, quiet_low, quiet_high, in_log)
+        told = tuple(names or default), names is not None, policies
+        return cls(side, *told, low, high, quiet_low, quiet_high, in_log, dict(kinds or {}))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -70,12 +82,22 @@ class Ranges:
         """The names by which tables are matched; None where they were made up, and columns go by position."""
         return self.names if self.named else None
 
+    @property
+    def levels(self) -> tuple[tuple[str, ...], ...]:
+        """For each column, the texts that its values 0, 1 and so on stand for; none if it holds numbers."""
+        return tuple(self.kind(j).levels for j in range(len(self)))
+
+    def kind(self, j: int) -> Kind:
+        return self.kinds.get(j, Kind())
+
     def widened(self, other: "Ranges") -> "Ranges":
-        """Cover the other's ranges too."""
+        """Cover the other's ranges too, and keep its kinds."""
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return replace(
             self,
-            low=np.minimum(self.low, other.low),
-            high=np.maximum(self.high, other.high),
+            kinds=other.kinds,
+            low=low,
+            high=np.where(self.periods > 0, np.minimum(high, low + self.periods), high),
             quiet_low=np.minimum(self.quiet_low, other.quiet_low),
             quiet_high=np.maximum(self.quiet_high, other.quiet_high),
         )
@@ -92,13 +114,48 @@ class Ranges:
 
     @cached_property
     def clips(self) -> tuple[Array, Array]:
-        """The limits to which values are moved. They are infinite for a column whose policy is not `clip`."""
+        """The limits to which values are moved. They are infinite unless the policy is `clip`, and for a category."""
         clipped = self.policies == "clip"
+        clipped[[j for j, kind in self.kinds.items() if kind.values]] = False
         return np.where(clipped, self.low, -np.inf), np.where(clipped, self.high, np.inf)
 
     @cached_property
     def any_clips(self) -> bool:
         return bool((self.policies == "clip").any())
+
+    @cached_property
+    def periods(self) -> Array:
+        """Of each column; 0 for one that does not repeat."""
+        periods = np.zeros(len(self))
+        periods[list(self.kinds)] = [kind.period for kind in self.kinds.values()]
+        return periods
+
+    @cached_property
+    def any_periods(self) -> bool:
+        return bool(self.periods.any())
+
+    @cached_property
+    def turns(self) -> tuple[Array, Array]:
+        """The ends of the one period around each range. They are infinite for a column without a period."""
+        spare = np.where(self.periods > 0, np.maximum(self.periods - (self.high - self.low), 0) / 2, np.inf)
+        return self.low - spare, self.high + spare
+
+    def wrapped(self, p: Any) -> Any:
+        """The values p (n, k), of an array or a graph, with each angle in its `turns`. One that is there stays."""
+        if not self.any_periods:
+            return p
+        repeats = self.periods > 0
+        periods = np.where(repeats, self.periods, 1.0)
+        with np.errstate(all="ignore"):
+            turned = p - np.rint((p - np.where(repeats, self.low / 2 + self.high / 2, 0.0)) / periods) * periods
+        return np.where((p < self.turns[0]) | (p > self.turns[1]), np.clip(turned, *self.turns), p)
+
+    def snapped(self, p: Array) -> Array:
+        """The nearest rows (n, k) whose categories are at levels that were run, and whose counts are whole."""
+        p = p.copy()
+        for j, kind in self.kinds.items():
+            p[:, j] = kind.snapped(p[:, j])
+        return p
 
     def under(self, policies: Collection[str]) -> Array:
         """Which columns have one of these policies."""
@@ -129,6 +186,12 @@ class Ranges:
 
     def _describe(self, p: Array, bad: Array, first_row: int) -> str:
         row, j = np.argwhere(bad)[0]
+        kind = self.kind(j)
+        if kind.values:
+            return (
+                f"input {self.names[j]!r} is at a level in row {first_row + row} that was never run; the model knows "
+                f"{listing([kind.label(value) for value in kind.values])}, and out_of_sample(x) flags every other"
+            )
         return (
             f"{self.side} {self.names[j]!r} is {p[row, j]:.6g} in row {first_row + row}, outside the training range "
             f"[{self.low[j]:.6g}, {self.high[j]:.6g}]; out_of_sample(x) flags every such row"
@@ -149,6 +212,19 @@ def _even_in_log(p: Array) -> bool:
         return False
     logs = np.log(sizes)
     return bool(np.sum(np.log(np.ptp(sizes) / np.ptp(logs)) - logs) > 3)
+
+
+def _arc(p: Array, period: float) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The range of angles and its warning bounds: the whole circle, unless the samples leave a clear part of it out."""
+    known = np.unique(p[~np.isnan(p)]).astype(float)
+    around = np.unique(known % period)
+    gaps = np.diff(around, append=around[0] + period)
+    if len(gaps) > 1 and gaps.max() <= OPEN_ARC * np.sort(gaps)[-2]:
+        start = -period / 2 if known[0] < 0 else 0.0
+        return (start, start + period), (start, start + period)
+    if np.ptp(known) > period - gaps.max() / 2:  # they are written across the seam, as 350 and 10 are
+        known = np.where(around > around[gaps.argmax()], around - period, around)
+    return (known.min(), known.max()), _warning_bounds(known, known.min(), known.max(), "input")
 
 
 def _warning_bounds(p: Array, low: float, high: float, side: str) -> tuple[float, float]:

@@ -10,8 +10,10 @@ import numpy as np
 from ..core import Column, Ranges
 from ..core.arrays import Array, blocks
 from ..core.choices import keyword, warn
+from ..core.kinds import Kind
 from ..core.text import listing
-from .frames import as_array, column_names, columns_like, is_series, numbers, row_weights, table
+from .categories import as_run, coders_for, kinds_in
+from .frames import Coders, as_array, column_names, columns_like, is_series, numbers, open_columns, row_weights, table
 from .labels import check_classes, class_weights, one_hot, one_hot_like, read_labels
 from .layout import Layout
 from .settings import Settings
@@ -116,7 +118,7 @@ class Dataset:
     ) -> "Dataset":
         """Check and convert what the user gave. With `like`, columns and classes follow that model's."""
         notes: list[str] = []
-        x, x_names, _ = _columns(x, "x", like.inputs if like else None, settings.picked("inputs"))
+        x, x_names, kinds = read_inputs(x, like.inputs if like else None, settings)
         y, y_names, flat, classes = _targets(y, classify, like, settings.picked("outputs"))
         _check_sizes(x, y)
         weight, groups = row_weights(sample_weight, len(x)), _group_numbers(groups, len(x))
@@ -126,7 +128,7 @@ class Dataset:
         usable = _usable_rows(x, x_names, y, y_names, settings, notes, weight > 0)
         held = _held_by_index(validation, len(x))
         if validation and (validation.x is not None or validation.y is not None):
-            more_x, more_y = _own_validation(validation, x, x_names, y, y_names, classes)
+            more_x, more_y = _own_validation(validation, x, x_names, y, y_names, classes, kinds)
             every = np.ones(len(more_x), dtype=bool)
             more = _usable_rows(more_x, x_names, more_y, y_names, settings, notes, every, "validation ")
             usable = np.append(usable, more)
@@ -150,7 +152,8 @@ class Dataset:
             for j, column in given.items():
                 if column.maptype != "auto":
                     column.map_for(values[:, j].astype(float))
-        inputs = Ranges.fit(x, "input", x_names, given_inputs, settings.out_of_sample)
+        kinds = {j: as_run(kind, x[:, j], x_names[j] if x_names else f"x{j}") for j, kind in kinds.items()}
+        inputs = Ranges.fit(x, "input", x_names, given_inputs, settings.out_of_sample, kinds)
         if classes is None:
             outputs = Ranges.fit(y, "output", y_names, given_outputs, settings.out_of_sample)
         else:
@@ -159,6 +162,7 @@ class Dataset:
             inputs, outputs = inputs.widened(like.inputs), outputs.widened(like.outputs)
         rows = _working_rows(usable, held, None if classes is None else y, x.shape[1] + y.shape[1], settings, notes)
         x, y, weight = np.asarray(x[rows], dtype=float), np.asarray(y[rows], dtype=float), weight[rows]
+        x, failed_x = _in_one_turn(x, inputs), _in_one_turn(failed_x, inputs)
         if classes is not None and settings.class_weight is not None:
             weight = weight * class_weights(settings.class_weight, y, classes)
         groups = None if groups is None else groups[rows]
@@ -172,11 +176,34 @@ class Dataset:
 Names = tuple[str, ...] | None
 
 
-def _columns(data: Any, what: str, like: Ranges | None, picked: Names) -> tuple[Array, Names, bool]:
+def read_inputs(data: Any, like: Ranges | None, settings: Settings) -> tuple[Array, Names, dict[int, Kind]]:
+    """The rows (n, d), their column names, and the kinds of those that are not plain numbers."""
+    picked, declared = settings.picked("inputs"), settings.columns("inputs")
+    if like is not None:
+        kinds, count = dict(like.kinds), len(like)
+    else:
+        names = None if is_series(data) else column_names(data)
+        names = names and (picked or names)
+        kinds = kinds_in(data, names, declared)
+        count = len(names or declared or open_columns(data, None))
+    return *_columns(data, "x", like, picked, coders_for(kinds, count))[:2], kinds
+
+
+def _in_one_turn(x: Array, ranges: Ranges) -> Array:
+    """Angles that are the same get the same number, also at the two ends of a whole circle."""
+    if not ranges.any_periods:
+        return x
+    x = ranges.wrapped(x)
+    return np.where((ranges.periods > 0) & (x >= ranges.low + ranges.periods), ranges.low, x)
+
+
+def _columns(
+    data: Any, what: str, like: Ranges | None, picked: Names, coders: Coders = ()
+) -> tuple[Array, Names, bool]:
     """The rows (n, k), their column names, and whether they came as one flat column."""
     is_table = not is_series(data) and column_names(data)
     known = like.own_names if like is not None else picked if is_table else None
-    array, names = table(numbers(data, what, known) if known and is_table else data, what)
+    array, names = table(numbers(data, what, known, coders) if known and is_table else data, what, coders)
     rows = array.reshape(len(array), -1)
     if like is not None and rows.shape[1] != len(like):
         raise ValueError(f"{what} has {rows.shape[1]} columns, but the model to resume has {len(like)}")
@@ -246,11 +273,17 @@ def _held_by_index(validation: Validation | None, count: int) -> Array | None:
 
 
 def _own_validation(
-    validation: Validation, x: Array, x_names: Names, y: Array, y_names: Names, classes: Array | None
+    validation: Validation,
+    x: Array,
+    x_names: Names,
+    y: Array,
+    y_names: Names,
+    classes: Array | None,
+    kinds: dict[int, Kind],
 ) -> tuple[Array, Array]:
     if validation.x is None or validation.y is None:
         raise ValueError("give both validation_input_data and validation_output_data, or neither")
-    more_x = columns_like(validation.x, "validation_input_data", x_names)
+    more_x = columns_like(validation.x, "validation_input_data", x_names, coders_for(kinds, x.shape[1]))
     if classes is None:
         more_y = columns_like(validation.y, "validation_output_data", y_names)
     else:

@@ -3,7 +3,7 @@
 A column's *label* is whatever its table calls it, and its *name* is that label as text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -13,6 +13,8 @@ from ..core.arrays import Array
 from ..core.text import listing
 
 SMALL_TABLE = 2000  # values, up to which converting all of a table is quicker than picking its columns
+
+Coders = Sequence[Callable[[Any], Array] | None]  # for each column, what reads a category; empty if there is none
 
 
 def _labels(data: Any) -> Sequence[Any]:
@@ -73,6 +75,34 @@ def columns_by_name(data: Any) -> dict[str, Any]:
     return {name: _column_at(data, labels, j) for j, name in enumerate(column_names(data) or ())}
 
 
+def open_columns(data: Any, names: Sequence[str] | None) -> dict[int, Any]:
+    """By position among the `names`, or in data without any, the columns that may hold other things than numbers."""
+    if names is None:
+        cells = data if is_series(data) else _cells(data)
+        if not is_series(data) and cells.dtype.kind not in "OU":
+            return {}
+        return dict(enumerate(cells.T)) if len(cells.shape) == 2 else {0: cells}
+    labels = _labels(data)
+    types = data.dtypes if hasattr(type(data), "dtypes") else repeat("")
+    unsure = (not str(dtype).lower().startswith(("float", "int", "uint")) for dtype in types)
+    places = {name: j for j, (name, is_open) in enumerate(zip(_names(labels), unsure)) if is_open}
+    return {i: _column_at(data, labels, places[name]) for i, name in enumerate(names) if name in places}
+
+
+def _cells(data: Any) -> Array:
+    """Data without names as an array. Rows that mix numbers and text keep both, and ragged ones give no cells."""
+    try:
+        array = as_array(data)
+    except (TypeError, ValueError):
+        return np.empty(0)
+    return np.array(data, dtype=object) if array.dtype.kind == "U" and isinstance(data, list | tuple) else array
+
+
+def is_flat(data: Any) -> bool:
+    """Whether this is one column without a name."""
+    return is_series(data) or (not column_names(data) and _cells(data).ndim == 1 and len(_cells(data)) > 0)
+
+
 def _column_at(data: Any, labels: Sequence[Any], j: int) -> Any:
     if isinstance(data, tuple) and hasattr(data, "_fields"):
         return data[j]
@@ -122,10 +152,10 @@ def is_missing(values: Array) -> Array:
     return np.array(flags, dtype=bool).reshape(values.shape)
 
 
-def numbers(data: Any, what: str, names: Sequence[str] | None = None) -> Array:
+def numbers(data: Any, what: str, names: Sequence[str] | None = None, coders: Coders = ()) -> Array:
     """Return `data` as a numeric array, without copying one that is. With `names`, pick those columns of a table."""
     if names is not None:
-        return _named_numbers(data, what, names, _labels(data))
+        return _named_numbers(data, what, names, _labels(data), coders)
     if hasattr(type(data), "toarray"):
         raise TypeError(f"{what} is sparse, and sparse input is not supported; pass {what}.toarray()")
     try:
@@ -148,28 +178,48 @@ def _as_floats(array: Array) -> Array:
         return np.where(is_missing(array), np.nan, array).astype(float)
 
 
-def matched(data: Any, what: str, names: Sequence[str] | None) -> Array:
+def _by_position(data: Any, what: str, coders: Coders) -> Array:
+    """`numbers`, after any texts of categories have been read. An array of numbers holds physical rows already."""
+    cells = _cells(data) if coders else None
+    if cells is None or cells.dtype.kind not in "OU":
+        return numbers(data, what)
+    if len(coders) == 1:
+        return numbers(_coded(cells[..., None], coders)[..., 0], what)
+    if cells.shape[-1:] != (len(coders),):
+        raise ValueError(f"{what} has shape {cells.shape}, but each row needs {len(coders)} values")
+    return numbers(_coded(cells, coders), what)
+
+
+def _coded(cells: Array, coders: Coders) -> Array:
+    coded = cells.astype(object)
+    for j, coder in enumerate(coders):
+        if coder is not None:
+            coded[..., j] = coder(cells[..., j])
+    return coded
+
+
+def matched(data: Any, what: str, names: Sequence[str] | None, coders: Coders = ()) -> Array:
     """`numbers` for columns that are known already: by name if both sides have names, else by position."""
     labels = _labels(data)
     if not labels:
-        return numbers(data, what)
+        return _by_position(data, what, coders)
     if names and len(names) == 1 and is_series(data) and (_are_numbers(labels) or names == (data.name,)):
-        return numbers(data, what)  # the column of the only input, whose labels belong to rows
+        return _by_position(data, what, coders)  # the column of the only input, whose labels belong to rows
     if not _are_numbers(labels):
-        return _named_numbers(data, what, names, labels)
+        return _named_numbers(data, what, names, labels, coders)
     positions = list(range(len(labels)))
     shared = set(names or ()).intersection(map(_name, labels))
     if shared and (shared == set(names or ()) or labels != positions):
-        return _named_numbers(data, what, names, labels)
+        return _named_numbers(data, what, names, labels, coders)
     if labels != positions and set(labels) == set(positions) and not is_series(data):
         raise ValueError(
             f"the columns of {what} are numbered {listing(labels)}, so their numbers and their positions disagree; "
             f"pass {what}.sort_index(axis=1) to go by number, or {what}.to_numpy() to go by position"
         )
-    return numbers(data, what)
+    return _by_position(data, what, coders)
 
 
-def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Sequence[Any]) -> Array:
+def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Sequence[Any], coders: Coders) -> Array:
     present = _names(labels)
     names = names or present
     places = list(range(len(present)))
@@ -179,13 +229,19 @@ def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Se
         if absent:
             raise ValueError(f"{what} lacks the column {listing(absent)}; it has {listing(present)}")
         places = [place[name] for name in names]
-    if _converts_at_once(data, len(names) == len(present)):
+    if coders and len(coders) != len(names):
+        raise ValueError(f"{what} has {len(names)} columns, but each row needs {len(coders)} values")
+    if _converts_at_once(data, len(names) == len(present) and not coders, len(present)):
         picked = data.to_numpy() if names == present else data.to_numpy()[..., places]
+        picked = _coded(picked, coders) if coders else picked
         if picked.dtype.kind == "f":
             return picked
-        if picked.size <= SMALL_TABLE and {*map(type, picked.flat)} <= {int, float, np.int64}:
+        if picked.size <= SMALL_TABLE and {*map(type, picked.ravel().tolist())} <= {int, float, np.int64}:
             return picked.astype(float)
-    columns = [numbers(_column_at(data, labels, j), f"column {present[j]!r} of {what}") for j in places]
+    columns = []
+    for j, coder in zip(places, coders or repeat(None)):
+        column = _column_at(data, labels, j)
+        columns.append(numbers(column, f"column {present[j]!r} of {what}") if coder is None else coder(column))
     for name, values in zip(names, columns):
         if values.ndim > 1 or values.shape != columns[0].shape:
             raise ValueError(
@@ -195,22 +251,22 @@ def _named_numbers(data: Any, what: str, names: Sequence[str] | None, labels: Se
     return np.array(columns, dtype=float).T
 
 
-def _converts_at_once(data: Any, whole: bool) -> bool:
+def _converts_at_once(data: Any, whole: bool, width: int) -> bool:
     """A frame takes as long to hand out one column as to convert a small table."""
     if hasattr(type(data), "iloc"):  # pandas
-        return whole or data.size <= SMALL_TABLE
+        return whole or len(data) * width <= SMALL_TABLE or data.ndim == 1
     if hasattr(type(data), "to_arrow") and hasattr(type(data), "dtypes"):
         # polars would turn a date beside a number into a number, in a unit that nobody chose.
         return whole and all(dtype.is_numeric() for dtype in data.dtypes)
     return _is_xarray(data)
 
 
-def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
+def table(data: Any, what: str, coders: Coders = ()) -> tuple[Array, tuple[str, ...] | None]:
     """Training data as an array of one or two axes, and its column names if it has any."""
     if data is None:
         raise ValueError(f"a build requires {what} to be passed, but the target {what} is None")
     names = None if is_series(data) else column_names(data)
-    array = numbers(data, what, names)
+    array = _by_position(data, what, coders) if names is None else numbers(data, what, names, coders)
     if is_series(data) and isinstance(data.name, str) and data.name:
         names = (data.name,)
     if array.ndim not in (1, 2):
@@ -221,11 +277,11 @@ def table(data: Any, what: str) -> tuple[Array, tuple[str, ...] | None]:
     return array, names
 
 
-def columns_like(data: Any, what: str, names: Sequence[str] | None) -> Array:
+def columns_like(data: Any, what: str, names: Sequence[str] | None, coders: Coders = ()) -> Array:
     """More rows (n, k) for columns that are known already: by name if both sides have names, else by position."""
     if data is not None and not is_series(data):
-        data = matched(data, what, names)
-    array = table(data, what)[0]
+        data = matched(data, what, names, coders)
+    array = table(data, what, coders)[0]
     return array.reshape(len(array), -1)
 
 

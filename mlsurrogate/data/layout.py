@@ -2,9 +2,10 @@
 
 A row that is left out must lie as far from the others as a user's query will. So whatever lies much closer together
 than that is left out together. Distances are taken in the unit box: each input from 0 to 1, in logs if it was
-sampled so.
+sampled so, and an indicator for each level of a category that has more than two.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,8 @@ import numpy as np
 
 from ..core import Normalizer, Ranges, Transform
 from ..core.arrays import Array
-from ..core.maps import Direct, Log, NegLog
+from ..core.kinds import Level
+from ..core.maps import Direct, Log, Map, NegLog
 from ..core.normalizers import is_constant
 from ..core.text import listing
 from .geometry import connected, merged, nearest, numbered
@@ -42,6 +44,7 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    ranges: Ranges
     box: Transform  # from physical rows to the unit box, without the inputs that are constant
     unit: Array  # (n, d): the rows in that box
     levels: Array  # (n, d): values that are the same but for rounding or jitter share a number, which rises with them
@@ -56,11 +59,13 @@ class Layout:
         box = _unit_box(x, ranges)
         unit = box.forward(x)
         levels = np.array([_levels(column) for column in unit.T], dtype=int).reshape(-1, len(x)).T
-        bare = cls(box, unit, levels, np.arange(len(x)) if given is None else given, (), "")
+        bare = cls(ranges, box, unit, levels, np.arange(len(x)) if given is None else given, (), "")
         if not len(box):
             return bare
+        if bare.is_exhaustive:
+            return replace(bare, repeats=True)
         names = [ranges.names[j] for j in box.columns]
-        edges = _Edges(unit, order)
+        edges = _Edges(bare.metric.forward(x), order)
         repeats = edges.groups(SAME)
         found = _shared_levels(bare, repeats)
         # The rows of a class cluster by nature, and the close levels of a grid are left out by its axes.
@@ -99,27 +104,98 @@ class Layout:
         firsts = (np.unique(levels, return_index=True)[1] for levels in self.levels.T)
         return [column[first] for column, first in zip(self.unit.T, firsts)]
 
+    @cached_property
+    def indicators(self) -> list[Array]:
+        """The entries of the box that belong together, for each category that has several."""
+        levels = np.array([isinstance(m, Level) for m in self.box.maps], dtype=bool)
+        return [np.flatnonzero(self.box.columns == j) for j in np.unique(self.box.columns[levels])]
+
+    @cached_property
+    def followers(self) -> list[tuple[Array, Array]]:
+        """For each of those, the entries that its level decides, and their values (levels, entries).
+
+        These are its indicators, and any input such as the density of a material.
+        """
+        found = []
+        for entries in self.indicators:
+            _, first, level = np.unique(self.unit[:, entries].argmax(axis=1), return_index=True, return_inverse=True)
+            decided = np.flatnonzero((self.levels == self.levels[first[level]]).all(axis=0))
+            found.append((decided, self.unit[np.ix_(first, decided)]))
+        return sorted(found, key=lambda pair: len(pair[1]))  # a finer category may decide a coarser one
+
+    @cached_property
+    def is_category(self) -> Array:
+        """For each entry of the box."""
+        return np.array([bool(self.ranges.kind(j).values) for j in self.box.columns], dtype=bool)
+
+    @cached_property
+    def is_complete(self) -> Array:
+        """For each entry of the box, whether it can take no value between those that were run."""
+        complete = self.is_category.copy()
+        for i, j in enumerate(self.box.columns):
+            if self.ranges.kind(j).integer:
+                ends = self.box.select(np.array([i])).inverse(self.distinct[i][[0, -1], None])
+                complete[i] = len(self.distinct[i]) > np.rint(np.ptp(ends))
+        return complete
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether every row that the inputs can take was run, and more than once. A query then repeats a run."""
+        if not self.is_complete.all():
+            return False
+        x = self.physical(self.unit, np.zeros(len(self.ranges)))
+        counts = np.unique(x, axis=0, return_counts=True)[1]
+        return bool(counts.min() > 1 and len(counts) == math.prod(len(np.unique(p)) for p in x.T))
+
+    @cached_property
+    def metric(self) -> Transform:
+        """The box, with each angle that goes all the way round on a circle of length 1."""
+        ranges, box = self.ranges, self.box
+        circles = np.flatnonzero((ranges.periods > 0) & (ranges.high - ranges.low >= ranges.periods))
+        parts = [box.select(np.flatnonzero(~np.isin(box.columns, circles)))]
+        for j in np.intersect1d(circles, box.columns):
+            normalizer = Normalizer(np.zeros(2), np.full(2, 2 * np.pi))
+            parts.append(Transform(np.array([j, j]), tuple(ranges.kind(j).encodings), normalizer))
+        return Transform.joined(parts)
+
+    def physical(self, unit: Array, row: Array) -> Array:
+        """The nearest physical rows that the inputs can take. What the box leaves out comes from `row`."""
+        x, box = np.tile(row, (len(unit), 1)), self.box
+        numbers = box.select(np.flatnonzero([not isinstance(m, Level) for m in box.maps]))
+        x[:, numbers.columns] = numbers.inverse(unit[:, np.isin(box.columns, numbers.columns)])
+        for entries in self.indicators:
+            values = np.array([vars(box.maps[i])["value"] for i in entries])
+            x[:, box.columns[entries[0]]] = values[unit[:, entries].argmax(axis=1)]
+        return self.ranges.snapped(x)
+
     def draw(self, shares: Array, between: bool = True) -> Array:
         """Points at these shares (m, d) of each input's distinct values, and `between` them unless there are two."""
         columns = []
-        for share, values in zip(shares.T, self.distinct):
-            if between and len(values) > 2:
+        for share, values, complete in zip(shares.T, self.distinct, self.is_complete):
+            if between and len(values) > 2 and not complete:
                 columns.append(np.interp(share, np.linspace(0, 1, len(values)), values))
             else:
                 columns.append(values[(share * len(values)).astype(int).clip(0, len(values) - 1)])
-        return np.array(columns).reshape(-1, len(shares)).T
+        unit = np.array(columns).reshape(-1, len(shares)).T
+        for entries, values in self.followers:
+            unit[:, entries] = values[np.minimum(shares[:, entries[0]] * len(values), len(values) - 1).astype(int)]
+        return unit
 
     @cached_property
     def query_distance(self) -> float:
         """How far a typical query lies from the nearest run."""
-        queries = self.draw(np.random.default_rng(0).random((QUERIES, len(self.box))))
+        rng = np.random.default_rng(0)
+        queries = self.draw(rng.random((QUERIES, len(self.box))))
+        # Categories may exclude each other, as columns of indicators do, so they come from one run together.
+        together = np.concatenate([np.flatnonzero(self.is_category), *(entries for entries, _ in self.followers)])
+        queries[:, together] = self.unit[np.ix_(rng.integers(len(self.unit), size=QUERIES), together)]
         return float(np.median(nearest(queries, self.unit[:100_000])[1]))
 
     @cached_property
     def curves(self) -> bool:
         """Whether most rows lie in line with their two nearest neighbours, as on a path or in a sweep of one input."""
         rows = np.unique(self.unit[:20_000].round(6), axis=0)
-        if len(self.box) < 2 or len(rows) < 8:
+        if (~self.is_category).sum() < 2 or len(rows) < 8:
             return False
         some = np.arange(0, len(rows), len(rows) // QUERIES + 1)
         positions, distances = nearest(rows[some], rows, 2, apart=(some, np.arange(len(rows))))
@@ -130,8 +206,12 @@ class Layout:
 def _unit_box(x: Array, ranges: Ranges) -> Transform:
     columns = np.flatnonzero(~is_constant(x))[:WIDEST]
     in_log = ranges.even_in_log & (np.sign(ranges.low) == np.sign(ranges.high))
-    maps = tuple((Log() if ranges.low[j] > 0 else NegLog()) if in_log[j] else Direct() for j in columns)
-    plain = replace(Transform.identity(columns), maps=maps)
+    entries: list[tuple[int, Map]] = []
+    for j in columns:
+        values = np.unique(x[:, j]).tolist() if ranges.kind(j).values else []
+        number = (Log() if ranges.low[j] > 0 else NegLog()) if in_log[j] else Direct()
+        entries += [(j, Level(value)) for value in values] if len(values) > 2 else [(j, number)]
+    plain = replace(Transform.identity(np.array([j for j, _ in entries], dtype=int)), maps=tuple(m for _, m in entries))
     return replace(plain, normalizer=Normalizer.fit(plain.mapped(x), "min", "range")) if len(columns) else plain
 
 
@@ -188,12 +268,16 @@ class _Edges:
 
 
 def _shared_levels(layout: Layout, repeats: Array) -> list[Axis]:
-    """The inputs with three levels or more that several rows share. Those with the same rows at each are one axis."""
+    """The inputs with three levels or more that several rows share. Those with the same rows at each are one axis.
+
+    An input that follows from a category, as a density does from the material, has no levels of its own.
+    """
+    following = {j for entries, _ in layout.followers for j in entries.tolist()}
     distinct = np.unique(repeats, return_index=True)[1]
     columns: dict[bytes, list[int]] = {}
     for j, levels in enumerate(layout.levels.T):
         _, first, sizes = np.unique(levels[distinct], return_index=True, return_counts=True)
-        if len(sizes) > 2 and np.median(sizes) >= 2:
+        if len(sizes) > 2 and np.median(sizes) >= 2 and j not in following:
             columns.setdefault(first[numbered(levels[distinct])].tobytes(), []).append(j)
     return [Axis(tuple(together), layout.levels[:, together[0]]) for together in columns.values()]
 
@@ -223,6 +307,7 @@ def _axes(layout: Layout, found: list[Axis], runs: Array | None) -> tuple[Axis, 
     grid = _is_grid(layout, found)
     coarse = [axis for axis in found if grid or 1 / (axis.count - 1) > layout.query_distance / 2]
     crossing = [axis for axis in coarse if not _within(runs, axis.levels)]
+    crossing = [axis for axis in crossing if not layout.is_complete[list(axis.columns)].all()]
     return tuple(sorted(crossing, key=lambda axis: axis.count)[:MOST_AXES])
 
 

@@ -110,6 +110,12 @@ class Settings:
         for column in self.columns("inputs"):
             if column.trainer is not None:
                 raise ValueError(f"input {column.name!r} has a trainer, but only outputs are trained; remove it")
+        for column in self.columns("outputs"):
+            if column.levels or column.integer or column.period:
+                raise ValueError(
+                    f"output {column.name!r} has levels, integer or period, which only inputs take; use a Classifier "
+                    "for classes, and the sine and cosine for an angle"
+                )
 
     def _check_training(self) -> None:
         if self.trainer is not None and (isinstance(self.trainer, type) or not hasattr(self.trainer, "steps")):

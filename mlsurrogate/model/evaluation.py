@@ -5,7 +5,7 @@
 3. The results fill the head's slots. With m outputs, slot j < m is output j, and slot m + i is the field's coefficient
    i. Two heads that share a slot multiply: one gives the magnitude and the other the sign.
 4. The field, if there is one, fills its outputs from the coefficients. A head on one of those gives its sign.
-5. A classifier's outputs pass through softmax.
+5. A classifier's outputs pass through softmax. A regressor's are moved onto any relations that they have to keep.
 
 policies.py wraps these steps.
 """
@@ -61,6 +61,8 @@ class Evaluation:
         self.means = [self._mean(i, head) for i, head in enumerate(model.heads)]  # normalized
         self.centre = join(self.means)
         self.outputs = wired(model, physical(model.tail, self.centre).named("values"))
+        if model.relations is not None:
+            self.outputs = model.relations.restored(self.outputs)
 
     def at(self, i: int, graph: Callable[[Value], Value]) -> Value:
         """A graph at the normalized inputs of head i. Writers have no empty values, so without any it is a constant."""

@@ -70,7 +70,8 @@ def describe(
     formulas: what to put in place of activations, by name. They serve for predictions alone.
     jacobian, coverage: whether to add the Jacobian, and intervals that cover this share.
     """
-    x = argument("x", len(model.inputs))
+    given = argument("x", len(model.inputs))
+    x = model.inputs.wrapped(given).named("wrapped")
     alone = not jacobian and coverage is None
     found = Evaluation(model, model.inputs.clipped(x).named("inputs"), (formulas or {}) if alone else None)
     results: dict[str, Value] = found.results()
@@ -79,7 +80,7 @@ def describe(
     if coverage is not None:
         results["low"], results["high"] = interval(found, rows(levels_for(model, coverage), x))
     whole = settled(model, x, results, GIVE_NAN)
-    return Function("evaluate", x, {name: value.named(name) for name, value in whole.items()})
+    return Function("evaluate", given, {name: value.named(name) for name, value in whole.items()})
 
 
 def message(model: Structure, x: Array, found: Mapping[str, Array], first_row: int) -> str:

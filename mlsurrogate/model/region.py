@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
+from ..core.kinds import Encoding
 from ..graph import Function, Value, argument, by_map, dense, normalized
 
 FEW_COORDINATES = 64  # of all centres together, up to which differences are as quick as one product
@@ -45,6 +46,25 @@ class Boundary:
     def is_between_levels(self) -> bool:
         """Whether it excludes what lies between two levels of each of its inputs, at 0 and 1 when normalized."""
         return self.excludes and len(self.radii) == 1 and bool((self.centres == 0.5).all())
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it only holds inputs to the values that they can take: levels, or whole numbers."""
+        return not self.excludes and not self.radii.any()
+
+    def moved(self, p: Array, targets: Array, free: Array | bool = True) -> Array:
+        """The physical rows p, taken the shortest way to these coordinates, or as near as they get.
+
+        Only the `free` entries move, and never those of a category's indicators or an angle's sine and cosine.
+        """
+        entries = np.flatnonzero(np.array([not isinstance(m, Encoding) for m in self.inputs.maps]) & free)
+        moving, p = self.inputs.select(entries), p.copy()
+        if entries.size:
+            with np.errstate(all="ignore"):
+                way = targets - self.inputs.forward(p) @ self.projection.T
+                steps = way @ np.linalg.pinv(self.projection[:, entries], rcond=1e-9).T
+                p[:, moving.columns] = moving.inverse(moving.forward(p) + steps)
+        return p
 
     def distances(self, p: Value) -> Value:
         """The squared distances of physical rows from each centre."""

@@ -11,6 +11,7 @@ from ..core.arrays import Array
 from ..core.maps import Sign
 from .parts import Field, Head
 from .region import Boundary
+from .relations import Relations
 from .report import Report
 
 
@@ -26,6 +27,7 @@ class Structure:
     classes: Array | None = None  # a classifier's labels, in the order of the outputs
     flat: bool = False  # whether the training targets were 1-D: one output, or labels
     region: tuple[Boundary, ...] = ()  # a row outside any of these is flagged
+    relations: Relations | None = None  # among the outputs
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached

@@ -1,7 +1,7 @@
 """A built surrogate's answers. Its graphs are compiled when first asked for, and most rows need nothing else."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,14 +10,20 @@ import numpy as np
 from ..core import OutOfSampleWarning
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
+from ..core.text import listing
+from ..data.categories import coders_for
+from ..data.frames import Coders
 from ..graph import Compiled, Function, Value, argument
 from .evaluation import Evaluation, wired
 from .intervals import field_variance, interval, levels_for, variances
 from .policies import around, message, settled
+from .relations import Relations
 from .structure import Structure
 
 BLOCK_ROWS = 1024
 BLOCK_VALUES = 2**20
+RELATED_ROWS = 2000  # in which relations among the outputs are sought
+RELATED_OUTPUTS = 300
 IN_LIBRARY = ("nan",)  # the policies that give NaN here, where `raise` can raise
 
 
@@ -36,6 +42,10 @@ class Model(Structure):
     @cached_property
     def row_shape(self) -> tuple[int]:
         return (len(self.inputs),)
+
+    @cached_property
+    def coders(self) -> Coders:
+        return coders_for(self.inputs.kinds, len(self.inputs))
 
     def row_blocks(self, count: int) -> list[slice]:
         """Cut a batch so that the memory in use does not grow with its length."""
@@ -78,7 +88,8 @@ class Model(Structure):
         inputs = np.empty(x.shape, dtype=bool)
         outputs = np.empty((len(x), len(self.outputs)), dtype=bool)
         for rows in blocks(len(x), self._values.most_rows):
-            found = settled(self, x[rows], self._results(self.inputs.clipped(x[rows])), IN_LIBRARY)
+            p = self.inputs.wrapped(x[rows])
+            found = settled(self, p, self._results(self.inputs.clipped(p)), IN_LIBRARY)
             inputs[rows], outputs[rows] = found["inputs_outside"], found["outputs_outside"]
         return Flags(inputs, outputs, np.asarray(inputs.any(axis=1) | outputs.any(axis=1)))
 
@@ -89,6 +100,19 @@ class Model(Structure):
     def _results(self, p: Array) -> dict[str, Array]:
         results = {name: np.empty((len(p), width)) for name, width in self._values.widths.items()}
         return self._values.block(p, results) or results
+
+    def keeping_relations(self, x: Array, y: Array) -> "Model":
+        """This model, held to any linear relations that the outputs y of the runs x keep."""
+        if self.classes is not None or not 1 < len(self.outputs) <= RELATED_OUTPUTS:
+            return self
+        relations = Relations.found(y[:RELATED_ROWS], self.raw(x[:RELATED_ROWS]), self.report.error)
+        if relations is None:
+            return self
+        related = ([self.outputs.names[j] for j in relations.columns[row != 0]] for row in relations.matrix)
+        notes = [
+            f"Predictions keep the linear relation among {listing(names, 8)} that all runs kept." for names in related
+        ]
+        return replace(self, relations=relations, report=replace(self.report, notes=(*self.report.notes, *notes)))
 
     def combine(self, values: Array) -> Array:
         """The outputs (n, m) before their policies, from the physical values (n, len(tail)) of the heads."""
@@ -124,6 +148,7 @@ class Model(Structure):
         self, compiled: Compiled, x: Array, out: dict[str, Array], levels: Array | None, first_row: int
     ) -> str:
         """Fill `out`, and return what `warn` has to say. Only a block that fails the compiled check takes long."""
+        x = self.inputs.wrapped(x)
         p = self.inputs.clipped(x)
         results = compiled.block(p if levels is None else np.hstack([p, levels[None].repeat(len(p), axis=0)]), out)
         if results is None:
@@ -140,7 +165,7 @@ class Model(Structure):
 
     def _compiled(self, given: Value, results: Mapping[str, Value]) -> Compiled:
         """With the limits within which no policy has anything to do."""
-        limits: dict[str, Any] = {"inputs": self.inputs.bounds, "raw": self.outputs.bounds}
+        limits: dict[str, Any] = {"inputs": np.clip(self.inputs.bounds, *self.inputs.turns), "raw": self.outputs.bounds}
         limits |= {name: np.nan_to_num(self.outputs.clips) for name in ("low", "high") if name in results}
         alternatives = []
         for i, boundary in enumerate(self.region):
@@ -175,10 +200,10 @@ class Model(Structure):
 
     @cached_property
     def _clipped_values(self) -> Compiled | None:
-        """A second try for a row that `clip` acts on, or None if no column has that policy."""
-        if not (self.inputs.any_clips or self.outputs.any_clips):
+        """A second try for a row that is wrapped or clipped, or None if none ever is."""
+        if not (self.inputs.any_clips or self.inputs.any_periods or self.outputs.any_clips):
             return None
         x = argument("x", len(self.inputs))
-        results = Evaluation(self, self.inputs.clipped(x)).results()
+        results = Evaluation(self, self.inputs.clipped(self.inputs.wrapped(x))).results()
         results["raw"] = self.outputs.clipped(results["raw"])
         return self._compiled(x, results)

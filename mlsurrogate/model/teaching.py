@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core import CrossEntropy, Dense, Map, Network, Normalizer, SquaredError, softmax
 from ..core.arrays import Array, rms
+from ..core.kinds import Encoding
 from ..core.maps import AbsLog, Sign
 from ..training import LevenbergMarquardt, Progress, Samples, Soap
 from .members import Stack
@@ -53,7 +54,7 @@ def draw_rows(model: Model, count: int, near: Array | None = None, seed: int = 0
         if len(found) >= count:
             break
         between = rows_between(near, count // 2 if len(near) else 0, rng)
-        drawn = rng.permutation(np.vstack([between, _spread(model, count - len(between), rng)]))
+        drawn = rng.permutation(np.vstack([model.inputs.snapped(between), _spread(model, count - len(between), rng)]))
         drawn = _into_region(model, drawn, rng)
         found = np.vstack([found, drawn[_answered(model, drawn)]])
     if len(found) < count / 20:  # too few to go by; the ranges are all that is known
@@ -77,15 +78,18 @@ def _spread(model: Model, count: int, rng: "np.random.Generator") -> Array:
     x = low + share * (high - low)
     maps: dict[int, Map] = {j: m for head in model.heads for j, m in zip(head.inputs.columns, head.inputs.maps)}
     for j, m in maps.items():
-        if not isinstance(m, Sign | AbsLog) and m.accepts(low[j]) and m.accepts(high[j]):
+        if not isinstance(m, Sign | AbsLog | Encoding) and m.accepts(low[j]) and m.accepts(high[j]):
             start, end = m.forward(low[j]), m.forward(high[j])
             x[:, j] = m.inverse(start + share[:, j] * (end - start))
-    return x.clip(low, high)
+    for j, kind in model.inputs.kinds.items():
+        if kind.values:
+            x[:, j] = rng.choice(kind.values, count)
+    return model.inputs.snapped(x.clip(low, high))
 
 
 def _into_region(model: Model, x: Array, rng: "np.random.Generator") -> Array:
     """Move rows that lie in none of a boundary's balls into one, since chance never hits a thin region."""
-    boundaries = [boundary for boundary in model.region if not boundary.excludes]
+    boundaries = [boundary for boundary in model.region if not (boundary.excludes or boundary.is_exact)]
     x = x.copy()
     strayed = np.zeros(x.shape, dtype=bool)
     pending = np.arange(len(x) if boundaries else 0)
@@ -98,7 +102,7 @@ def _into_region(model: Model, x: Array, rng: "np.random.Generator") -> Array:
             outside = boundary.beyond(rows)
             rows[outside] = _into_a_ball(boundary, rows[outside], rng)
         strayed[pending] = model.inputs.outside(rows)
-        x[pending] = np.fmin(np.fmax(rows, model.inputs.low), model.inputs.high)
+        x[pending] = model.inputs.snapped(np.fmin(np.fmax(rows, model.inputs.low), model.inputs.high))
         pending = pending[np.any([boundary.beyond(x[pending]) for boundary in boundaries], axis=0)]
     return x
 
@@ -108,12 +112,7 @@ def _into_a_ball(boundary: Boundary, x: Array, rng: "np.random.Generator") -> Ar
     balls = rng.integers(len(boundary.radii), size=len(x))
     steps = rng.standard_normal((len(x), len(boundary.projection)))
     steps *= (boundary.radii[balls] * rng.random(len(x)) / np.linalg.norm(steps, axis=1))[:, None]
-    moved = x.copy()
-    with np.errstate(all="ignore"):
-        n = boundary.inputs.forward(x)
-        n += (boundary.centres[balls] + steps - n @ boundary.projection.T) @ np.linalg.pinv(boundary.projection).T
-        moved[:, boundary.inputs.columns] = boundary.inputs.inverse(n)
-    return moved
+    return boundary.moved(x, boundary.centres[balls] + steps)
 
 
 def _answered(model: Model, x: Array) -> Array:

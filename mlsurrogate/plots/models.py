@@ -8,10 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..core.arrays import Array
+from ..data.categories import Coder
 from ..inspection import Spread, as_sampled, built, ignoring, position
 from .canvas import axes, input_scale, output_scale, plain, with_readable_ticks
 
 POINTS = 300
+MOST_MARKS = 30
 
 
 def input_sweep(
@@ -34,33 +36,45 @@ def input_sweep(
     names = own.outputs.names
     trained = Spread.of(own.inputs, j)
     low, high = (trained.low, trained.high) if limits is None else limits
-    if not -np.inf < low < high < np.inf:
+    kind = own.inputs.kind(j)
+    if not (kind.values or -np.inf < low < high < np.inf):
         raise ValueError(f"{own.inputs.names[j]!r} cannot be swept from {low:g} to {high:g}; give limits=(low, high)")
     swept = Spread(low, high, trained.log and np.sign(low) == np.sign(high))
-    x = np.tile(_base_row(model, at), (POINTS, 1))
-    x[:, j] = p = swept.ppf(np.linspace(0, 1, POINTS))
+    p = np.unique(kind.snapped(swept.ppf(np.linspace(0, 1, POINTS)))) if not kind.values else np.array(kind.values)
+    x = np.tile(_base_row(model, at), (len(p), 1))
+    x[:, j] = p
+    p = np.arange(len(p)) if kind.values else p
+    style = "o" if kind.values else "o-" if kind.integer and len(p) <= MOST_MARKS else "-"
     k = position("output", 0 if output is None else output, names)
     if own.classes is None:
         y = ignoring(own, "warn").predict(x)[:, k]  # the interval says what there is to say
-        ends = [end.reshape(POINTS, -1)[:, k] for end in model.predict_interval(x, coverage)]
+        ends = [end.reshape(len(p), -1)[:, k] for end in model.predict_interval(x, coverage)]
         ax = axes(ax)
-        (line,) = ax.plot(p, y, label="prediction")
-        ax.fill_between(
-            p, *ends, color=line.get_color(), alpha=0.25, linewidth=0, label=f"{100 * coverage:g}% interval"
-        )
+        (line,) = ax.plot(p, y, style, label="prediction")
+        draw: Any = ax.vlines if kind.values else ax.fill_between
+        told = f"{100 * coverage:g}% interval"
+        draw(p, *ends, color=line.get_color(), alpha=0.25, linewidth=8 if kind.values else 0, label=told)
         ax.set_yscale(**output_scale(y[np.isfinite(y)]))
         ax.set_ylabel(plain(names[k]))
     else:
         y = own.predict(x)
         ax = axes(ax)
         for shown in range(len(names)) if output is None else [k]:
-            ax.plot(p, y[:, shown], label=f" {plain(names[shown])}")  # or a legend would skip a name like _a
+            ax.plot(p, y[:, shown], style, label=f" {plain(names[shown])}")  # or a legend would skip a name like _a
         ax.set_ylabel("probability")
+    ax.set_xlabel(plain(own.inputs.names[j]))
+    if kind.values:
+        ax.legend()
+        with_readable_ticks(ax).set_xticks(p, [plain(kind.label(value)) for value in kind.values])
+        ax.set_xlim(-0.5, len(p) - 0.5)
+        return ax
+    whole_circle = kind.period and trained.high - trained.low >= kind.period
     beyond = [(a, b) for a, b in ((low, min(trained.low, high)), (max(trained.high, low), high)) if a < b]
+    beyond = [] if whole_circle else beyond
     for span, label in zip(beyond, ("outside the training range", None)):
         ax.axvspan(*span, color="0.92", zorder=0, label=label)
     ax.set_xscale(**input_scale(p, swept.log))
-    ax.set(xlabel=plain(own.inputs.names[j]), xlim=(low, high))
+    ax.set_xlim(low, high)
     ax.legend()
     return with_readable_ticks(ax)
 
@@ -70,7 +84,8 @@ def _base_row(model: Any, at: Any) -> Array:
     if at is None or isinstance(at, Mapping):
         row = np.array([spread.ppf(0.5) for spread in as_sampled(built(model))])
         for key, value in (at or {}).items():
-            row[position("a key of at", key, inputs.names)] = value
+            j = position("a key of at", key, inputs.names)
+            row[j] = Coder(inputs.kind(j))(value) if inputs.kind(j).values else value
         return row
     rows: Array = model.rows(at)[0]
     if len(rows) != 1:

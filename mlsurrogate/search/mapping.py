@@ -1,7 +1,7 @@
 """The maps that are worth a try for each column, and the normalizers that go with them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Column, Map, Normalizer, Ranges, Transform, natural_scale
 from ..core.arrays import Array
 from ..core.columns import NORMALIZATION_MODES
+from ..core.kinds import Level
 from ..core.maps import Asinh, Direct, Log, Logit, NegLog, OffsetLog, Square, is_tail
 from ..core.normalizers import is_constant
 from ..data.settings import Settings
@@ -75,7 +76,9 @@ class Features:
 
     @cached_property
     def wide(self) -> bool:
-        return len(np.unique(self.transform.columns[self.subsets[0]])) > WIDE
+        first = self.transform.select(self.subsets[0])
+        levels = np.array([isinstance(m, Level) for m in first.maps], dtype=bool)
+        return bool(len(np.unique(first.columns[~levels])) + levels.sum() > WIDE)
 
     def on_columns_of(self, subset: Array, others: Array) -> Array:
         """The features of `subset` that read an input which one of the `others` reads too."""
@@ -92,7 +95,11 @@ def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settin
     scaling = Scaling.of(settings, "inputs")
     keep_all = not settings.disconnect_inputs_if_possible or settings.layers is not None
     columns = np.flatnonzero(~is_constant(x) | keep_all).tolist()
-    imposed = scaling.imposed(np.vstack([x[:10_000], ranges.quiet_low.clip(ranges.low), ranges.high]))
+    encoded = _encoded(x, ranges, columns)
+    columns = [j for j in columns if not ranges.kind(j).encodings]
+    numbers = [j for j in range(x.shape[1]) if not ranges.kind(j).encodings]
+    sampled = np.vstack([x[:10_000], ranges.quiet_low.clip(ranges.low), ranges.high])[:, numbers]
+    imposed = scaling.imposed(sampled) if numbers else None
     position: dict[tuple[int, Map], int] = {}
     options, bold = [], []
     for j in columns:
@@ -110,14 +117,32 @@ def input_features(x: Array, ranges: Ranges, given: Mapping[int, Column], settin
             bold.append(options[-1][2])
     natural, logs, bold_logs, direct = np.array(options, dtype=int).reshape(-1, 4).T
     both = np.union1d(bold_logs, direct) if len(columns) <= min(DOUBLED, len(x) / DOUBLED_ROWS) else natural
-    subsets = {s.tobytes(): s for s in (natural, logs, bold_logs, direct, both)}
+    always = len(position) + np.arange(len(encoded))
+    subsets = {s.tobytes(): np.append(s, always) for s in (natural, logs, bold_logs, direct, both)}
     transform = scaling.transform(x, [j for j, _ in position], [m for _, m in position], given)
     # A warp needs values of about unit size.
     usual = scaling.per_feature and "none" not in (scaling.shift, scaling.scale)
     free = usual and settings.layers is None and len(columns) <= WIDE
     warps = np.array([free and _may_warp(x[:10_000, j], given.get(j)) for j, _ in position], dtype=bool)
     steep = np.isin(np.arange(len(position)), bold)  # a warp would make these explode just outside the samples
-    return Features(transform, tuple(subsets.values()), warps & ~steep)
+    warps = np.append(warps & ~steep, np.zeros(len(encoded), dtype=bool))
+    return Features(Transform.joined([transform, encoded]), tuple(subsets.values()), warps)
+
+
+def _encoded(x: Array, ranges: Ranges, columns: list[int]) -> Transform:
+    """The indicators of the categories among these columns, and the sine and cosine of the angles.
+
+    The entries of one input share a scale. So all levels start equally far apart, and a circle stays round.
+    """
+    parts = [Transform.identity(np.empty(0, dtype=int))]
+    for j in columns:
+        if maps := tuple(ranges.kind(j).encodings):
+            plain = replace(Transform.identity(np.full(len(maps), j)), maps=maps)
+            t = plain.mapped(x[:10_000])
+            scale = 1.0 if ranges.kind(j).values or is_constant(t).all() else t.std(axis=0).max()
+            normalizer = Normalizer(t.mean(axis=0), np.full(len(maps), scale))
+            parts.append(replace(plain, normalizer=normalizer))
+    return Transform.joined(parts)
 
 
 def _may_warp(p: Array, column: Column | None) -> bool:

@@ -43,16 +43,16 @@ def probe_points(layout: Layout, region: Region, count: int, rng: "np.random.Gen
     if region.dependent:
         return _of_dependent(layout, region, count, rng)
     # The ends of each input are drawn more often, since the errors are largest there, and the weights undo that.
-    preference = min(1.2 / np.sqrt(len(layout.box)), 0.9)
+    preference = min(1.2 / np.sqrt(max((~layout.is_category).sum(), 1)), 0.9) * ~layout.is_category
     turns = 2 * np.pi * rng.random((count, len(layout.box)))
     shares = (turns - preference * np.sin(turns)) / (2 * np.pi)
     weight = (1 - preference * np.cos(turns)).prod(axis=1)
     unit = layout.draw(shares)
     levelled = {j for axis in layout.axes for j in axis.columns}
     for j, values in enumerate(layout.distinct):
-        if j not in levelled and len(values) > 2 * END_GAPS:
+        if j not in levelled and len(values) > 2 * END_GAPS and not layout.is_complete[j]:
             unit[:, j] = _with_tails(shares[:, j], values)
-    points = region.physical(layout, unit)
+    points = layout.ranges.wrapped(region.physical(layout, unit))
     inside = np.abs(unit - 0.5).max(axis=1) <= 0.5 + 1e-9
     kept = ~region.flags(points)
     return Probes(points[kept], weight[kept], inside[kept])
@@ -74,6 +74,7 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
     start, end = region.physical(layout, rows[starts]), region.physical(layout, rows[ends])
     # Between neighbours, and on a grid only there; a new row may also lie a step beyond the outermost.
     points = start + rng.uniform(0 if layout.axes else -1, 1, (count, 1)) * (end - start)
+    points = layout.ranges.snapped(points)
     points = points[~region.flags(points)]
     with np.errstate(all="ignore"):
         inside = np.abs(layout.box.forward(points) - 0.5).max(axis=1) <= 0.5 + 1e-9

@@ -2,6 +2,7 @@
 
 Ordinary scattered runs and grids fill their ranges, and get no boundary. The others are:
 
+- categories and counts, which take only their levels and whole numbers;
 - an input at only two levels, between which anything may happen;
 - inputs that depend linearly on each other, such as shares, which fill only a slab;
 - clusters, paths and sweeps of one input at a time, which are covered with balls;
@@ -13,8 +14,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core import Normalizer, Transform
+from ..core import Normalizer, Ranges, Transform
 from ..core.arrays import Array, rms
+from ..core.kinds import Fraction, Level
+from ..core.maps import Direct
 from ..core.text import listing
 from ..data.geometry import nearest, spread_out
 from ..data.layout import SAMPLE, Layout
@@ -22,6 +25,7 @@ from ..model import Boundary
 
 MOST_BALLS = 200
 SEPARATE_SWITCHES = 4  # inputs at two levels that get a boundary each; more share one
+SEPARATE_KINDS = 16  # likewise, for categories and counts
 THIN = 0.15  # the deviation along a direction of the standardized inputs, below which they depend on each other
 THINNEST = 1e-5  # a slab is wide enough for the rounding of float32
 MARGIN = 1.3  # of a slab beyond the furthest run
@@ -40,13 +44,13 @@ class Region:
     @classmethod
     def of(cls, layout: Layout, x: Array, names: Sequence[str], failures: Sequence[tuple[Array, Array]]) -> "Region":
         """For runs x. Each of `failures` holds the rows at which an output was obtained, and those at which not."""
-        region = cls((), x[0])
+        region = cls(tuple(_discrete(layout.ranges, x)), x[0])
         if not len(layout.box):
             return region
         region = replace(region, slab=_slab(layout, x, names))
-        region = replace(region, balls=_balls(layout, region))
-        failed = (_failed(layout.box, *pair) for pair in failures)
-        found = (*_switches(layout, names), region.slab, region.balls, *failed)
+        region = replace(region, balls=_balls(layout, region, x))
+        failed = (_failed(layout.metric, *pair) for pair in failures)
+        found = (*region.boundaries, *_switches(layout, names), region.slab, region.balls, *failed)
         return replace(region, boundaries=tuple(boundary for boundary in found if boundary is not None))
 
     @property
@@ -61,23 +65,37 @@ class Region:
         return flagged
 
     def physical(self, layout: Layout, unit: Array) -> Array:
-        x = np.tile(self.row, (len(unit), 1))
-        x[:, layout.box.columns] = layout.box.inverse(unit.copy())
-        return x
+        return layout.physical(unit, self.row)
 
-    def onto_slab(self, x: Array) -> Array:
+    def onto_slab(self, layout: Layout, x: Array) -> Array:
         """Move physical rows to the middle of the slab."""
         if self.slab is None:
             return x
-        inputs, across = self.slab.inputs, np.linalg.qr(self.slab.projection.T)[0]
-        n, moved = inputs.forward(x), x.copy()
-        moved[:, inputs.columns] = inputs.inverse(n - n @ across @ across.T)
-        return moved
+        return layout.ranges.snapped(self.slab.moved(x, self.slab.centres))
+
+
+def _discrete(ranges: Ranges, x: Array) -> list[Boundary]:
+    """Balls of no size: around each level of a category, and around 0 for the fraction of a count."""
+    found, whole = [], []
+    many = len(ranges.kinds) > SEPARATE_KINDS
+    for j, kind in ranges.kinds.items():
+        values = np.unique(x[:, j]) if kind.values else np.empty(0)
+        like_a_count = len(values) == ranges.high[j] - ranges.low[j] + 1 and not (values % 1).any()
+        if kind.integer or (many and like_a_count):
+            whole.append(j)
+        elif kind.values:
+            inputs, reason = Transform.identity(np.array([j])), "at a level that was never run"
+            found.append(Boundary(inputs, np.eye(1), values[:, None], np.zeros(len(values)), False, reason))
+    for together in [whole] if many and whole else [[j] for j in whole]:
+        inputs = replace(Transform.identity(np.array(together)), maps=(Fraction(),) * len(together))
+        centre = np.zeros((1, len(together)))
+        found.append(Boundary(inputs, np.eye(len(together)), centre, np.zeros(1), False, "between whole numbers"))
+    return found
 
 
 def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
     """At its two levels an input is a half from the middle of its range, and between them it is nearer."""
-    switches = [j for j, values in enumerate(layout.distinct) if len(values) == 2]
+    switches = [j for j, values in enumerate(layout.distinct) if len(values) == 2 and not layout.is_complete[j]]
     found = []
     for together in [[j] for j in switches] if len(switches) <= SEPARATE_SWITCHES else [switches]:
         nearest_run = np.linalg.norm(layout.unit[:, together] - 0.5, axis=1).min()
@@ -90,11 +108,16 @@ def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
 
 def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
     """The directions in which the runs are far thinner than chance makes them (Marchenko and Pastur, 1967)."""
-    columns = layout.box.columns
+    # A category's indicators sum to one, so its first is left out.
+    box = layout.box.select(np.setdiff1d(np.arange(len(layout.box)), [entries[0] for entries in layout.indicators]))
+    columns = box.columns
     points = min([len(np.unique(layout.groups)), *(axis.count for axis in layout.axes if len(axis.columns) > 1)])
-    if len(columns) < 2 or len(np.unique(layout.groups)) < 2 * len(columns) + 4:
+    if len(columns) < 2 or len(np.unique(layout.groups)) < 2 * len(np.unique(columns)) + 4:
         return None
-    inputs = replace(Transform.identity(columns), normalizer=Normalizer.fit(x[:, columns]))
+    if len(np.unique(layout.unit[:SAMPLE], axis=0)) < len(columns) + 4:
+        return None
+    inputs = replace(box, maps=tuple(m if isinstance(m, Level) else Direct() for m in box.maps))
+    inputs = replace(inputs, normalizer=Normalizer.fit(inputs.mapped(x)))
     n = inputs.forward(x)
     variances, directions = np.linalg.eigh(n.T @ n / len(n))
     deviations = np.sqrt(np.maximum(variances, 0))
@@ -108,21 +131,23 @@ def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
     across = n[:, involved] @ directions[involved][:, thin]
     projection = directions[involved][:, thin].T / np.maximum(np.abs(across).max(axis=0), THINNEST)[:, None]
     radius = MARGIN * max(np.linalg.norm(n[:, involved] @ projection.T, axis=1).max(), 1.0)
-    strongest = [names[j] for j in columns[np.abs(directions[:, thin]).max(axis=1) > 0.2]]
+    strongest = [names[j] for j in np.unique(columns[np.abs(directions[:, thin]).max(axis=1) > 0.2])]
     reason = f"off the relation among {listing(strongest, 8)} that all runs kept"
     return Boundary(inputs.select(involved), projection, np.zeros((1, thin.sum())), np.array([radius]), False, reason)
 
 
-def _balls(layout: Layout, region: Region) -> Boundary | None:
+def _balls(layout: Layout, region: Region, x: Array) -> Boundary | None:
     """Balls around the runs, if many points that combine their inputs' values freely lie far from all of them."""
     if len(layout.box) > COVERED_INPUTS or len(np.unique(layout.groups)) < 3 * len(layout.box) + 6:
         return None
-    rng, rows, groups = np.random.default_rng(0), layout.unit[: 2 * SAMPLE], layout.groups[: 2 * SAMPLE]
+    metric = layout.metric
+    points = metric.forward(x)
+    rng, rows, groups = np.random.default_rng(0), points[: 2 * SAMPLE], layout.groups[: 2 * SAMPLE]
     spacing = nearest(rows[:500], rows, apart=(groups[:500], groups))[1]
     spacing = spacing[np.isfinite(spacing)]
-    drawn = region.onto_slab(region.physical(layout, layout.draw(rng.random((500, len(layout.box))), False)))
+    drawn = region.onto_slab(layout, region.physical(layout, layout.draw(rng.random((500, len(layout.box))), False)))
     with np.errstate(all="ignore"):
-        drawn = np.nan_to_num(layout.box.forward(drawn)).clip(0, 1)
+        drawn = np.nan_to_num(metric.forward(drawn)).clip(points.min(axis=0), points.max(axis=0))
     gaps = [np.diff(layout.distinct[j]) for axis in layout.axes for j in axis.columns]
     cell = np.linalg.norm([np.median(own) / 2 for own in gaps] or [0])
     if not spacing.size:
@@ -131,10 +156,10 @@ def _balls(layout: Layout, region: Region) -> Boundary | None:
     if not (holes or _has_gap(layout)):
         return None
     reach = max(1.5 * np.quantile(spacing, 0.99), 1.05 * np.linalg.norm([own.max() / 2 for own in gaps] or [0]))
-    centres, furthest = spread_out(layout.unit[:50_000], reach / 2, MOST_BALLS)
-    furthest = max(furthest, nearest(layout.unit, centres)[1].max())
+    centres, furthest = spread_out(points[:50_000], reach / 2, MOST_BALLS)
+    furthest = max(furthest, nearest(points, centres)[1].max())
     radii = np.full(len(centres), max(np.hypot(reach, furthest), 1.01 * furthest))
-    return Boundary(layout.box, np.eye(len(layout.box)), centres, radii, False, "far from every run")
+    return Boundary(metric, np.eye(len(metric)), centres, radii, False, "far from every run")
 
 
 def _has_gap(layout: Layout) -> bool:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..core.columns import LOCKED, NORMALIZATION_MODES
 from ..core.normalizers import is_constant
 from ..core.text import listing
 from ..data import Settings
+from ..data.categories import found_kind, only_names_rows
 from ..data.frames import column_names, columns_by_name, numbers, without_other_numbers
 from ..data.tables import Table
 from .folder import PathLike, read_toml, replace_file, toml_text
@@ -47,13 +47,13 @@ def write_config(
 
     table: any data with named columns.
     outputs: their names; by default those that a neurosynchro header marks.
-    inputs: their names; by default all other columns of numbers, but not an index.
+    inputs: their names; by default all other columns, but not an index or one that only names the rows.
     """
     sides = choose_columns(table, outputs, inputs)
     columns = columns_by_name(table)
-    for name in chain(*sides):
+    for name in sides[1]:
         if np.asarray(columns[name]).dtype.kind not in "fiub":
-            raise ValueError(f"column {name!r} holds text, but a configuration describes columns of numbers")
+            raise ValueError(f"output {name!r} holds text, but a configuration describes outputs that are numbers")
     _write(Path(path), [[{"name": name, "maptype": "auto"} for name in names] for names in sides], overwrite)
 
 
@@ -76,7 +76,10 @@ def lock_config(path: PathLike, table: Any, locked_path: PathLike, *, overwrite:
         raise ValueError(f"no stanza of {path} names a column of the table, which has {listing(list(columns))}")
     if absent:
         warn(f"The table has no column {listing(absent)}, so those stanzas are left unlocked.")
-    locked = [[_locked(c, columns[c.name]) if c.name in columns else c for c in side] for side in sides]
+    locked = [
+        [lock(column, columns[column.name]) if column.name in columns else column for column in side]
+        for lock, side in zip((_locked_input, _locked), sides)
+    ]
     _write(Path(locked_path), [[column.stanza() for column in side] for side in locked], overwrite)
 
 
@@ -100,16 +103,15 @@ def choose_columns(
         inputs = default_inputs(table, [name for name in offered if name not in taken])
     inputs = [inputs] if isinstance(inputs, str) else list(inputs)
     if not inputs:
-        raise ValueError(f"no column of numbers is left to be an input; name them with {keyword('inputs')}")
+        raise ValueError(f"no column is left to be an input; name them with {keyword('inputs')}")
     for name in inputs:
         check_choice("an input", name, names)
     _check_sides([Column(name) for name in inputs], [Column(name) for name in outputs])
     return inputs, outputs
 
 
-def default_inputs(table: Any, names: Sequence[str]) -> list[str]:
-    """Those of these columns that hold numbers and are no index. A warning names the others."""
-
+def default_inputs(table: Any, names: Sequence[str], categories: bool = True) -> list[str]:
+    """Those of these columns that hold numbers or `categories`, and are no index. A warning names the others."""
     by_name = columns_by_name(table)
     columns = {name: np.asarray(by_name[name]) for name in names}
     index = table.index if isinstance(table, Table) else None
@@ -119,10 +121,18 @@ def default_inputs(table: Any, names: Sequence[str]) -> list[str]:
     no_counters = [name for name in inputs if not _counts_every_row(columns[name])]
     if not all(is_constant(columns[name].astype(float)) for name in no_counters):
         inputs = no_counters
+    texts = [name for name, values in columns.items() if categories and name != index and _holds_levels(values)]
+    inputs = sorted([*inputs, *texts], key=names.index)
     others = sorted(set(names) - set(inputs), key=names.index)
     if others:
-        warn(f"Not taken as inputs, being text or an index: {listing(list(map(repr, others)))}.")
+        warn(f"Not taken as inputs, being an index, names or remarks: {listing(list(map(repr, others)))}.")
     return inputs
+
+
+def _holds_levels(values: Array) -> bool:
+    """A column that is mostly empty holds remarks."""
+    texts = [cell for cell in values.tolist() if isinstance(cell, str) and cell] if values.dtype.kind in "OU" else []
+    return len(texts) > len(values) / 2 and not only_names_rows(texts)
 
 
 def _is_named_counter(name: str, values: Array) -> bool:
@@ -168,6 +178,14 @@ def _columns(section: str, stanzas: Any, ignored: Sequence[str]) -> list[Column]
         if stanza.get("name", "") == "":
             raise ValueError(f'{where} has no name; add a line such as name = "speed"')
     return [Column(**{key: value for key, value in stanza.items() if key not in ignored}) for stanza in stanzas]
+
+
+def _locked_input(column: Column, data: Any) -> Column:
+    """A category keeps its levels, and an angle has nothing to measure."""
+    if column.levels or column.period:
+        return column
+    kind = found_kind(data, column.name) if column.maptype == "auto" and not column.bounds else None
+    return _locked(column, data) if kind is None else replace(column, levels=kind.levels or kind.values)
 
 
 def _locked(column: Column, data: Any) -> Column:

@@ -11,10 +11,12 @@ from ..core import MAPS, Map, Normalizer, Ranges, Transform
 from ..core.arrays import Array
 from ..core.choices import check_choice
 from ..core.columns import POLICIES
+from ..core.kinds import ENCODINGS, Kind
 from ..core.text import listing
 from ..data import Settings
 from ..model import MEMBERS, Boundary, Calibration, Field, Head, HeadReport, Member, Model, Report
 from ..model.parts import COVERAGES
+from ..model.relations import Relations
 from . import folder
 from .settings import plain, plain_label, settings_from
 from .upgrades import upgraded
@@ -68,6 +70,8 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
                 {"number": j, **dict(zip(short, values)), "maptype": maptype}
                 for j, (values, maptype) in enumerate(stanzas)
             ]
+    if model.inputs.kinds:
+        document["kinds"] = [_kind_stanza(j, kind) for j, kind in model.inputs.kinds.items()]
     if model.classes is not None and model.classes.dtype.kind == "O":
         document["classes"] = [plain_label(label) for label in model.classes]
     elif model.classes is not None:
@@ -77,6 +81,9 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         out.keep("field", basis=field.basis, floor=field.calibration.floor, quantiles=field.calibration.quantiles)
     document["heads"] = [out.head(i, head, told) for i, (head, told) in enumerate(zip(model.heads, report.heads))]
     document["region"] = [out.boundary(i, boundary) for i, boundary in enumerate(model.region)]
+    if model.relations is not None:
+        document["relations"] = {"columns": model.relations.columns.tolist()}
+        out.keep("relations", **{key: value for key, value in vars(model.relations).items() if key != "columns"})
     document["members"] = out.members
     document["report"] = out.report(report)
     return document, out.arrays
@@ -144,6 +151,10 @@ class _Encoder:
         return self.lists("report", {key: getattr(report, key) for key in lists}) | told
 
 
+def _kind_stanza(column: int, kind: Kind) -> dict[str, Any]:
+    return {"input": column, **{key: value for key, value in asdict(kind).items() if value}}
+
+
 def _maptypes(model: Model, ranges: Ranges) -> list[str]:
     """For the reader: each column's map, or "auto" where the heads differ or none reads it."""
     ends = [head.inputs if ranges.side == "input" else head.outputs for head in model.heads]
@@ -184,7 +195,10 @@ def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     region = tuple(_Part(f"boundary{i}", table, arrays).boundary(len(inputs)) for i, table in boundaries)
     if f"boundary{len(region)}.radii" in arrays:
         raise ValueError("a boundary of the region is missing")
-    return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]), region)
+    relations = None
+    if "relations" in document:
+        relations = _Part("relations", document["relations"], arrays).relations(len(outputs))
+    return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]), region, relations)
 
 
 def _in_order(key: str, stanzas: Sequence[Table]) -> list[Table]:
@@ -195,14 +209,14 @@ def _in_order(key: str, stanzas: Sequence[Table]) -> list[Table]:
     return ordered
 
 
-def _maps(names: list[str], parameters: list[float]) -> tuple[Map, ...]:
+def _maps(names: list[str], parameters: list[float], known: Mapping[str, type[Map]]) -> tuple[Map, ...]:
     """Each map takes as many of the parameters as it has fields."""
-    counts = {name: len(fields(MAPS[name])) for name in set(names)}
+    counts = {name: len(fields(known[name])) for name in set(names)}
     if sum(counts[name] for name in names) != len(parameters):
         raise ValueError(f"{len(parameters)} parameters do not fit the maps {listing(names, 4)}")
     left = iter(parameters)
     keys = [(name, tuple(islice(left, counts[name]))) for name in names]
-    made = {(name, own): MAPS[name](*own) for name, own in set(keys)}
+    made = {(name, own): known[name](*own) for name, own in set(keys)}
     return tuple(made[key] for key in keys)
 
 
@@ -223,7 +237,22 @@ def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool
         np.minimum(part.array("quiet_min", names.shape), low),
         np.maximum(part.array("quiet_max", names.shape), high),
     )
-    return Ranges(side, tuple(names.tolist()), bool(named), policies, low, high, *quiet, in_log)
+    kinds = _kinds(document.get("kinds", []) if side == "input" else [], len(names))
+    return Ranges(side, tuple(names.tolist()), bool(named), policies, low, high, *quiet, in_log, kinds)
+
+
+def _kinds(stanzas: Sequence[Table], inputs: int) -> dict[int, Kind]:
+    kinds = {}
+    for stanza in stanzas:
+        j = stanza["input"]
+        part = _Part(f"the kind of input {j}", {"levels": [], "values": [], "period": 0.0, **stanza}, {})
+        levels, values = tuple(map(str, part.table["levels"])), part.array("values")
+        kind = Kind(levels, tuple(values.tolist()), bool(stanza.get("integer")), float(part.array("period", ())))
+        named = not levels or (len(set(levels)) == len(levels) and set(kind.values) <= set(range(len(levels))))
+        if j in kinds or j not in range(inputs) or not named or kind.period < 0 or (np.diff(values) <= 0).any():
+            raise ValueError(f"the [[kinds]] stanza of input {j} is repeated, or does not fit the rest")
+        kinds[j] = kind
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -250,7 +279,8 @@ class _Part:
         shift, scale = self.array(f"{side}_x_mean", columns.shape), self.array(f"{side}_x_std", columns.shape)
         if not scale.all() or ((columns < 0) | (columns >= width)).any():
             raise ValueError(f"{self.prefix} has a scale of zero, or an {side} that does not exist")
-        maps = _maps(names.tolist(), self.array(f"{side}_map_parameters").tolist())
+        known = MAPS | ENCODINGS if side == "input" else MAPS
+        maps = _maps(names.tolist(), self.array(f"{side}_map_parameters").tolist(), known)
         return Transform(columns, maps, Normalizer(shift, scale), self.limits(side, len(columns)))
 
     def limits(self, side: str, count: int) -> Array | None:
@@ -279,6 +309,15 @@ class _Part:
         return Boundary(
             self.transform("input", inputs), *balls, bool(self.table["excludes"]), str(self.table["reason"])
         )
+
+    def relations(self, outputs: int) -> Relations:
+        columns, totals = self.array("columns", dtype=int), self.array("totals")
+        if len(set(columns.tolist()) & set(range(outputs))) < len(columns):
+            raise ValueError("the relations name an output twice, or one that does not exist")
+        count = len(columns)
+        sizes, matrix = self.array("sizes", (count,)), self.array("matrix", (len(totals), count))
+        variances, positive = self.array("variances", (2, count)), self.array("positive", (count,), bool)
+        return Relations(columns, sizes, matrix, totals, variances, positive)
 
     def members(self, key: str, inputs: int, outputs: int) -> tuple[Member, ...]:
         numbers = self.array(key, dtype=int).tolist()

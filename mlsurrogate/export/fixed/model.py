@@ -87,6 +87,7 @@ class QuantizedModel:
         y = self.values(rows)
         if np.isnan(y[:, model.outputs.policies == "raise"]).any():
             model.predict(rows)  # the integers hold no value to name in the message, so let the floats raise
+        rows = model.inputs.wrapped(rows)
         p = model.inputs.clipped(rows)
         found = {"raw": y} | {f"beyond{i}": boundary.beyond(p) for i, boundary in enumerate(model.region)}
         if said := message(model, rows, found, 0):

@@ -1,7 +1,7 @@
 """The int32 values that enter and leave a fixed-point model, their ranges, and the way to and from physical floats."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from ...core import Map, Ranges, Transform
 from ...core.arrays import Array
+from ...core.kinds import Encoding
 from ...core.maps import AbsLog, Direct, Sign
 from ...graph import NAN, Function, Value, apply, argument, by_map, clip, constant, function, where
 from ...model import Model
 from ...model.evaluation import multiplied
 from ...model.policies import GIVE_NAN
+from ...model.relations import Relations
 from .formats import fraction_for, largest
 
 MOST = largest(32)
@@ -35,7 +37,7 @@ class Port:
         """The normalizer's shift and scale stand in for an end of the range that the map sends to infinity."""
         low, high = ranges.low[column], ranges.high[column]
         ends = _mapped(m, low, high)
-        if isinstance(m, Sign):
+        if isinstance(m, Sign | Encoding):
             ends = np.array([-1.0, 1.0])
         elif isinstance(m, AbsLog):
             ends = _mapped(m, max(low, -high, 0), max(-low, high))
@@ -50,9 +52,16 @@ class Port:
 
     def limits(self, low: float, high: float) -> Array:
         """The least and the greatest code of the physical range. Under abs_log, those of its positive part."""
+        if isinstance(self.map, Encoding):  # the column's own port has its range
+            return np.array([-MOST, MOST])
         if isinstance(self.map, AbsLog):
             low, high = max(low, 0), max(high, 0)
         return self.code(_mapped(self.map, low, high))
+
+
+def _is_graded(m: Map) -> bool:
+    """Whether the map tells how large a value is."""
+    return not isinstance(m, Sign | Encoding)
 
 
 def _mapped(m: Map, low: float, high: float) -> Array:
@@ -70,6 +79,7 @@ class Ports:
 
     ranges: Ranges
     each: tuple[Port, ...]
+    relations: Relations | None = None  # which the decoder restores
 
     @classmethod
     def of(cls, ranges: Ranges, transforms: Sequence[Transform]) -> "Ports":
@@ -82,11 +92,11 @@ class Ports:
                 if j < len(ranges) and m not in found[j]:
                     found[j][m] = Port.fitted(ranges, j, m, shift, scale)
         for j, ports in enumerate(found):  # whatever the heads read, the flags need each input's size and sign
-            if set(ports) <= {Sign()} and (ranges.side == "input" or not ports):
+            if not any(map(_is_graded, ports)) and (ranges.side == "input" or not ports):
                 ports[Direct()] = Port.fitted(ranges, j, Direct())
             if AbsLog() in ports and ranges.side == "input":
                 ports.setdefault(Sign(), Port.fitted(ranges, j, Sign()))
-        ordered = [sorted(ports.values(), key=lambda port: isinstance(port.map, Sign)) for ports in found]
+        ordered = [sorted(ports.values(), key=lambda port: not _is_graded(port.map)) for ports in found]
         return cls(ranges, (*(ports[0] for ports in ordered), *(port for ports in ordered for port in ports[1:])))
 
     @classmethod
@@ -95,7 +105,7 @@ class Ports:
         endings = [model.tail, *([model.field.outputs] if model.field else [])]
         return (
             cls.of(model.inputs, [head.inputs for head in model.heads] + [part.inputs for part in model.region]),
-            cls.of(model.outputs, endings if model.classes is None else []),
+            replace(cls.of(model.outputs, endings if model.classes is None else []), relations=model.relations),
         )
 
     def __len__(self) -> int:
@@ -143,19 +153,21 @@ class Ports:
         low, high = self.limits(q)
         flags = ((q < low) | (q > high)).named(f"{self.ranges.side}s_outside")
         void = (q == NAN) | (flags & self.under(*GIVE_NAN))
-        return where(self.under("clip"), clip(q, low, high), q), flags, void
+        clipped = constant(np.isfinite(self.ranges.clips[0])[self.all("column")], "policies")
+        return where(clipped, clip(q, low, high), q), flags, void
 
     def encoder(self) -> Function:
         """Physical floats to codes. Rounding never moves a value across an end of its range."""
         columns = self.all("column")
 
         def body(x: Value) -> Value:
+            x = self.ranges.wrapped(x).named("wrapped")
             p = self.ranges.clipped(x).named("inputs")
             t = by_map(tuple(port.map for port in self.each), p[columns], "forward").named("transformed")
             exact = (t - constant(self.all("offset"), "offsets")) * constant(2.0 ** self.all("fraction"), "scales")
             q = clip(apply("rint", exact), -MOST, MOST).named("rounded")
             low, high = self.limits(q)
-            graded = constant([port.map != Sign() for port in self.each], "graded")
+            graded = constant([_is_graded(port.map) for port in self.each], "graded")
             hidden = self.ranges.outside(x)[columns] & graded & (q >= low) & (q <= high)
             q = where(hidden, where(q - low < high - q, low - 1, high + 1), q)
             return where(apply("isfinite", t), q, NAN)
@@ -170,6 +182,7 @@ class Ports:
             t = q * constant(0.5 ** self.all("fraction"), "units") + constant(self.all("offset"), "offsets")
             p = by_map(tuple(port.map for port in self.each), t.named("transformed"), "inverse").named("physical")
             y = multiplied(p[:count], columns[count:], p[count:]) if len(self) > count else p
+            y = y if self.relations is None else self.relations.restored(y)
             return where(q[:count] == NAN, np.nan, self.ranges.clipped(y))
 
         return function("from_codes", argument("q", len(self)), body)
