@@ -35,6 +35,7 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-pro
 SANITIZED = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 SPANS = {"log": (0.01, 50), "neg_log": (-9, -0.1), "logit": (0.05, 0.9), "offset_log": (0, 4), "square": (0.5, 3)}
 AWKWARD = ['a "quoted" */ name', "two\nlines\\", "'''µ??/", '"""\0/*']
+LEVELS = AWKWARD[:3]
 
 
 def calibration(count):
@@ -201,6 +202,23 @@ def members():
     return model, x
 
 
+def kinds():
+    """A number, a category of texts, a count, an angle and a category of numbers, into outputs that sum to one."""
+    rng = np.random.default_rng(7)
+    x = np.column_stack([rng.random(200), rng.integers(0, 3, 200), rng.integers(2, 7, 200), rng.uniform(0, 360, 200)])
+    x = np.column_stack([x, rng.choice([0.5, 8], 200)])
+    share = 0.5 + 0.1 * np.sin(x @ [2, 1, 0.3, np.pi / 180, 0.1])
+    inputs = [
+        ms.Column("size"),
+        ms.Column("alloy", levels=LEVELS),
+        ms.Column("ribs", integer=True),
+        ms.Column("angle", period=360),
+        ms.Column("bore", levels=[0.5, 8]),
+    ]
+    model = ms.Regressor(inputs=inputs, layers=[4, 3], trainer=ms.LevenbergMarquardt(5))
+    return model.fit(x, np.column_stack([share, share**2 / 2, 1 - share - share**2 / 2])), x
+
+
 def plain(x, layers=(8, 1), shift=0.0, scale=1.0, maptype="direct", network=None):
     network = network or Network.random(x.shape[1], layers)
     ending = transform(range(network.outputs), [maptype] * network.outputs, shift, scale)
@@ -216,6 +234,7 @@ CASES = {
     "everything": (everything, ["clip", "nan", "ignore"]),
     "members": (members, ["ignore"]),
     "region": (members, ["nan", "clip"]),
+    "kinds": (kinds, ["ignore", "nan", "clip"]),
     "field": (field, ["clip", "ignore"]),
     "classifier": (classifier, ["ignore"]),
     "bent": (bent, ["ignore"]),
@@ -225,10 +244,11 @@ CASES = {
 
 @cache
 def case_of(name):
-    """A model, and rows of which the first 100 lie within its ranges."""
+    """A model, and rows: 100 like its runs, some strays, and the first 5 runs."""
     make, policies = CASES[name]
     model, x = make()
-    return under(model, policies), np.vstack([inner(x), strays(x), x[:5]])
+    within = model.model_.inputs.snapped(inner(x))
+    return under(model, policies), np.vstack([within, strays(x), x[:5]])
 
 
 def assert_agrees(model, x, y, jacobian, status):

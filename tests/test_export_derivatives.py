@@ -34,7 +34,7 @@ def test_the_c_jacobian_equals_the_librarys(name, tmp_path):
     check_c_jacobian(*case_of(name), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["members", "region", "field", "cliff"])
+@pytest.mark.parametrize("name", ["members", "region", "kinds", "field", "cliff"])
 def test_the_c_intervals_equal_the_librarys(name, tmp_path):
     check_c_interval(*case_of(name), tmp_path)
 

@@ -36,7 +36,7 @@ def instance(file, folder, guid=None):
     fmu.freeInstance()
 
 
-@pytest.mark.parametrize("name", ["everything", "region", "field", "classifier"])
+@pytest.mark.parametrize("name", ["everything", "region", "kinds", "field", "classifier"])
 def test_values_slopes_and_flags_equal_the_librarys(name, tmp_path, monkeypatch):
     monkeypatch.setattr(ms.export.fmu.archive, "OPTIONS", ["-shared", "-fPIC"])  # which compiles sooner
     model, x = case_of(name)

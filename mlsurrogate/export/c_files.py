@@ -13,7 +13,7 @@ from ..model import Model, describe
 from ..storage.folder import PathLike
 from .c_code import CWriter
 from .fidelity import Errors
-from .files import Export, model_of, write
+from .files import Export, levels_of, model_of, write
 from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
 from .float32 import check_constants, in_float32
@@ -21,7 +21,7 @@ from .floats import QUICK, with_interval, with_jacobian, with_status
 from .loops import targets
 from .writer import quoted, wrapped
 
-MOST_NUMBERS = 2_000_000  # in the file of the intervals, which then has 45 MB
+MOST_NUMBERS = 2_000_000  # in the file of the intervals, which then has about 50 MB
 
 # A model's folder goes on the include path, which is searched before the system's. The groups are ISO C, POSIX, and
 # what the common C libraries add or include from their own headers.
@@ -168,6 +168,7 @@ def float_files(
     macros = _columns(macro, model.inputs.names, model.outputs.names)
     macros += ["", "/* The training ranges. */"]
     macros += [line for ranges in (model.inputs, model.outputs) for line in _ranges(macro, ranges, writer)]
+    macros += _levels(macro, model)
     if coverage is not None:
         apart = CWriter(f"{name}_interval")
         apart.most_spelled = 0  # posterior samples of pruned links would take minutes to compile
@@ -191,6 +192,19 @@ def _ranges(macro: str, ranges: Ranges, writer: CWriter) -> list[str]:
     ends = {"LOW": ranges.low, "HIGH": ranges.high}
     side = ranges.side.upper()
     return [_list_macro(f"{macro}_{side}_{end}", map(writer.literal, at.tolist())) for end, at in ends.items()]
+
+
+def _levels(macro: str, model: Model) -> list[str]:
+    lines = []
+    for j, levels in levels_of(model).items():
+        lines += [
+            "",
+            f"/* Physical input {j}, {quoted(model.inputs.names[j])}, is a category. Give the value of a level. */",
+            f"#define {macro}_LEVELS_{j} {len(levels)}",
+            _list_macro(f"{macro}_LEVEL_NAMES_{j}", map(quoted, levels)),
+            _list_macro(f"{macro}_LEVEL_VALUES_{j}", map(repr, levels.values())),
+        ]
+    return lines
 
 
 def c_stem(given: PathLike) -> Path:
@@ -259,6 +273,7 @@ def _integer_files(name: str, model: QuantizedModel) -> dict[str, str]:
     floats.add(_decoder(outputs), f"void {name}_decode(const int32_t *in, double *out)")
     names = ([ports.ranges.names[j] for j in ports.all("column")] for ports in model.ports)
     macros = [*_columns(macro, *names), CODES.format(**words), *_scales(macro, inputs), *_scales(macro, outputs)]
+    macros += _levels(macro, model.model_)
     return {
         ".h": _header(name, macros, INTEGER_PROTOTYPES.format(**words)),
         ".c": _source(name, SIGNED_SHIFT.format(**words) + writer.text(), floats=False),

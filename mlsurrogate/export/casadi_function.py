@@ -13,7 +13,7 @@ import numpy as np
 from ..graph import Function, Value, jacobian
 from ..model import describe
 from ..storage.folder import PathLike
-from .files import Export, model_of, write
+from .files import Export, levels_of, model_of, write
 from .floats import with_status
 from .writer import unknown
 
@@ -44,6 +44,8 @@ LIBRARY = {
 def to_casadi(model: Any, status: bool = False) -> Any:
     """A Regressor or Classifier as a casadi.Function from the vector x to the vector y, in physical units.
 
+    Its attribute `levels` gives, by the name of each category, the number for each of its levels.
+
     status: whether to add a second output, which is 1 if an input is flagged, plus 2 if an output is.
     """
     built = model_of(model, "to_casadi")
@@ -55,7 +57,9 @@ def to_casadi(model: Any, status: bool = False) -> Any:
     whole = whole if status else whole.only("y")
     x = casadi.MX.sym("x", len(built.inputs))
     results = [casadi.densify(result) for result in _Expressions(casadi).results(whole, x)]
-    return casadi.Function("surrogate", [x], results, ["x"], list(whole.results))
+    function: Any = casadi.Function("surrogate", [x], results, ["x"], list(whole.results))
+    function.levels = {built.inputs.names[j]: own for j, own in levels_of(built).items()}
+    return function
 
 
 def save_casadi(model: Any, path: PathLike) -> Export:
@@ -121,6 +125,8 @@ class _Expressions:
                 return a**2
             case "sqrt":  # flat at 0, as in the library
                 return ca.if_else(a == 0, 0, ca.sqrt(ca.if_else(a == 0, 1, a)))
+            case "rint":
+                return ca.floor(a + 0.5)
             case "cbrt":
                 return ca.sign(a) * ca.fabs(a) ** (1 / 3)
             case "maximum" | "minimum":

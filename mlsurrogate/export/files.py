@@ -31,6 +31,16 @@ def model_of(estimator: Any, caller: str) -> Model:
     return estimator._built
 
 
+def levels_of(model: Model) -> dict[int, dict[str, float]]:
+    """By the position of each category among the inputs: the number that an export takes for each of its levels."""
+    found = {}
+    for j, kind in sorted(model.inputs.kinds.items()):
+        values = range(len(kind.levels)) if kind.levels else kind.values
+        if values:
+            found[j] = {kind.label(value): float(value) for value in values}
+    return found
+
+
 def write(files: dict[Path, bytes], loss: Errors | None = None) -> Export:
     for path, data in files.items():
         replace_file(path, data)

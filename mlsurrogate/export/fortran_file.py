@@ -1,6 +1,7 @@
 """A model as one module of Fortran 2008."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 from ..core import Ranges
 from ..core.text import LISTED
 from ..graph import transposed
-from ..model import describe
+from ..model import Model, describe
 from ..storage.folder import PathLike
-from .files import Export, model_of, write
+from .files import Export, levels_of, model_of, write
 from .floats import with_jacobian, with_status
 from .fortran_code import FROM_C, INTRINSICS, FortranWriter, folded
 from .writer import indented, quoted
@@ -20,7 +21,7 @@ from .writer import indented, quoted
 LONGEST_NAME = 40  # Fortran allows 63 characters, and the module's name prefixes the others
 # What the module itself calls by name, which its own name would hide.
 TAKEN = {*INTRINSICS.values(), *FROM_C, "dp", "int64", "iso_c_binding", "iso_fortran_env"}
-TAKEN |= {"char", "huge", "kind", "len", "merge", "mod", "present", "repeat", "transfer"}
+TAKEN |= {"char", "huge", "kind", "len", "merge", "mod", "present", "repeat", "sum", "transfer"}
 MODULE = """! A surrogate model written by mlsurrogate. Fortran 2008; it keeps no state.
 module {name}
     use, intrinsic :: iso_c_binding, only: dp => c_double
@@ -60,8 +61,8 @@ pure recursive subroutine {name}_jacobian(x, y, jacobian, status)
 end subroutine
 """
 # Names are kept as bytes, because source text can hold only some characters.
-NAME_OF = """! The name of {side} j, in UTF-8.
-pure function {stem}_name(j) result(text)
+TEXTS = """! Text j of all the names, in UTF-8.
+pure function {name}_text(j) result(text)
     integer, intent(in) :: j
     character(len=:), allocatable :: text
     integer :: i
@@ -69,6 +70,19 @@ pure function {stem}_name(j) result(text)
     do i = 1, len(text)
         text(i:i) = char({bytes}({ends}(j - 1) + i))
     end do
+end function
+"""
+NAME_OF = """pure function {name}_{what}_name({given}) result(text)
+    integer, intent(in) :: {given}
+    character(len=:), allocatable :: text
+    text = {name}_text({place})
+end function
+"""
+LEVEL_VALUE = """! What to give as input j for its level k.
+pure function {name}_level_value(j, k) result(r)
+    integer, intent(in) :: j, k
+    real(dp) :: r
+    r = {values}({place} - 1)
 end function
 """
 
@@ -87,9 +101,9 @@ def to_fortran(model: Any, path: PathLike) -> Export:
     by_columns = transposed(slopes.results["jacobian"], len(built.inputs))
     writer.add(replace(slopes, results=slopes.results | {"jacobian": by_columns}), f"{name}_differentiate")
     sides = (built.inputs, built.outputs)
-    procedures = [PUBLIC.format(name=name), *(_name_of(writer, ranges) for ranges in sides), writer.procedures()]
+    procedures = [PUBLIC.format(name=name), *_name_functions(writer, built), writer.procedures()]
     declarations = [*writer.specials(), *(line for ranges in sides for line in _columns(writer, ranges))]
-    declarations.append(writer.declarations())
+    declarations += [*_levels(writer, built), writer.declarations()]
     text = MODULE.format(name=name, declarations=indented(declarations), procedures=indented(procedures))
     return write({Path(path): folded(text).encode()})
 
@@ -123,11 +137,45 @@ def _columns(writer: FortranWriter, ranges: Ranges) -> list[str]:
 def _shown(name: str) -> str:
     """As much of a name as fits in a comment."""
     text = quoted(name)
-    return text if len(text) < 100 else f"{text[:96]}..."
+    return text if len(text) < 90 else f"{text[:86]}..."
 
 
-def _name_of(writer: FortranWriter, ranges: Ranges) -> str:
-    encoded = [name.encode() for name in ranges.names]
+def _levels(writer: FortranWriter, model: Model) -> list[str]:
+    """How many levels each input has, if any is a category."""
+    levels = levels_of(model)
+    if not levels:
+        return []
+    name = writer.prefix
+    counts = np.array([len(levels.get(j, ())) for j in range(len(model.inputs))])
+    return [
+        *(f"! input {j + 1} = {value:.6g}: {_shown(label)}" for j in levels for label, value in levels[j].items()),
+        f"integer, protected, public :: {name}_levels({len(counts)})",
+        *writer.data(f"{name}_levels", counts, 1),
+        f"public :: {name}_level_name, {name}_level_value",
+        "",
+    ]
+
+
+def _name_functions(writer: FortranWriter, model: Model) -> list[str]:
+    """Those that give the names of inputs, outputs and levels, and the values of the levels."""
+    name = writer.prefix
+    levels = [level for own in levels_of(model).values() for level in own.items()]
+    columns = [*model.inputs.names, *model.outputs.names]
+    functions = [
+        NAME_OF.format(name=name, what="input", given="j", place="j"),
+        NAME_OF.format(name=name, what="output", given="j", place=f"{name}_inputs + j"),
+        _texts(writer, [*columns, *(label for label, _ in levels)]),
+    ]
+    if levels:
+        place = f"sum({name}_levels(:j - 1)) + k"
+        values = writer.array(np.array([value for _, value in levels]), "values")
+        functions.append(NAME_OF.format(name=name, what="level", given="j, k", place=f"{len(columns)} + {place}"))
+        functions.append(LEVEL_VALUE.format(name=name, values=values, place=place))
+    return functions
+
+
+def _texts(writer: FortranWriter, texts: Sequence[str]) -> str:
+    encoded = [text.encode() for text in texts]
     ends = writer.array(np.cumsum([0, *map(len, encoded)]), "ends")
     letters = writer.array(np.array([0, *b"".join(encoded)]), "bytes")
-    return NAME_OF.format(side=ranges.side, stem=writer.spelled(ranges.side), ends=ends, bytes=letters)
+    return TEXTS.format(name=writer.prefix, ends=ends, bytes=letters)

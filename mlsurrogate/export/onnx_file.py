@@ -13,7 +13,7 @@ from ..core.choices import check_choice
 from ..graph import Function, Value, apply, where
 from ..model import Model, describe
 from ..storage.folder import PathLike
-from .files import Export, model_of, write
+from .files import Export, levels_of, model_of, write
 from .float32 import in_float32
 from .writer import unknown
 
@@ -27,6 +27,7 @@ OPERATORS = {
     "power": "Pow",
     "negative": "Neg",
     "absolute": "Abs",
+    "rint": "Round",
     "maximum": "Max",
     "minimum": "Min",
     "greater": "Greater",
@@ -107,6 +108,8 @@ def _metadata(model: Model) -> dict[str, str]:
     lists: dict[str, Any] = {"inputs": model.inputs.names, "outputs": model.outputs.names}
     if model.classes is not None:
         lists["classes"] = model.classes.tolist()
+    if levels := levels_of(model):
+        lists["levels"] = {model.inputs.names[j]: own for j, own in levels.items()}
     return {key: json.dumps(names, default=str) for key, names in lists.items()}
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..core import Ranges
 from ..core.arrays import Array
-from ..graph import REDUCTIONS, Function, Value, flattened
+from ..graph import REDUCTIONS, Function, Value, argument, flattened
 from ..model import Model, describe
 from ..model.policies import region_messages
 from ..storage.folder import PathLike
-from .files import Export, model_of, write
+from .files import Export, levels_of, model_of, write
 from .writer import OPERATORS, Writer, bare, indented, lattice, progression, unknown, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.
@@ -65,12 +65,37 @@ def _ordered(x):
         return np.asarray(x)[..., places]
     columns = [x[labels[j]] for j in places]
     # numpy would put real values in the place of the nulls of an Arrow dictionary column.
-    return np.transpose([c.to_pylist() if hasattr(c, "to_pylist") and c.null_count else c for c in columns])
+    columns = [c.to_pylist() if hasattr(c, "to_pylist") and c.null_count else c for c in columns]
+    return np.array(columns, dtype=object if LEVELS else None).T
+
+
+def _number(cell, levels):
+    """The number for a cell of a category. A text that is no level gets one below them all."""
+    if cell is None or str(cell) in ("", "nan", "<NA>"):
+        return levels.get(cell, np.nan)
+    name = cell if isinstance(cell, str) else repr(float(cell)).removesuffix(".0")
+    if name in levels:
+        return levels[name]
+    return -2 * abs(min(levels.values())) - 1 if isinstance(cell, str) else cell
+
+
+def _numbers(x):
+    """An array of floats, with the levels of each category as their numbers."""
+    if not LEVELS:
+        return np.asarray(x, dtype=float)
+    x = np.array(x, dtype=object, order="C")
+    if len(INPUTS) == 1 or x.shape[-1:] == (len(INPUTS),):
+        rows = x.reshape(-1, len(INPUTS))
+        for name, levels in LEVELS.items():
+            j = INPUTS.index(name)
+            rows[:, j] = [_number(cell, levels) for cell in rows[:, j]]
+        return x.astype(float)
+    return np.empty(x.shape)  # whose shape is refused
 
 
 def _columns(x):
     """Return x as (inputs, n), the layout of all that follows, and the index that gives results the shape of x."""
-    x = np.asarray(_ordered(x), dtype=float)
+    x = _numbers(_ordered(x))
     if x.ndim < 2 and x.size == len(INPUTS):
         return x.reshape(-1, 1), 0
     if x.ndim == 1 and len(INPUTS) == 1:
@@ -100,6 +125,8 @@ def _outputs(x, function):
     x, index = _columns(x)
     y, raw, inputs_outside, outputs_outside, *beyond = _evaluate(x, function)
     if np.count_nonzero(inputs_outside) or np.count_nonzero(outputs_outside):
+        with np.errstate(all="ignore"):
+            x = wrap(x)
         x, raw, strict = x.T, raw.T, (INPUT_POLICIES == "warn") | (INPUT_POLICIES == "raise")
         for row, j in np.argwhere(~np.isfinite(x) & strict)[:1]:
             raise ValueError(f"{INPUTS[j]!r} is {x[row, j]} in row {row}; remove rows with NaN or inf")
@@ -157,7 +184,9 @@ def to_python(model: Any, path: PathLike) -> Export:
     """Write a Regressor or Classifier as one Python file with `predict`, `jacobian` and `out_of_sample`."""
     built = model_of(model, "to_python")
     writer = _Python()
-    functions = [writer.define(function) for function in [*describe(built).family(), _differentiated(built)]]
+    x = argument("x", len(built.inputs))
+    wrap = Function("wrap", x, {"x": built.inputs.wrapped(x)}, "With each angle in the turn around its range")
+    functions = [writer.define(function) for function in [*describe(built).family(), _differentiated(built), wrap]]
     if built.classes is None:
         methods = [REGRESS.format(".T[0]" if built.flat else "")]
         more = ""
@@ -187,6 +216,8 @@ def _column_lists(model: Model) -> list[str]:
         ]
 
     lines = [f"NAMED = {bool(model.inputs.named)}", *side(model.inputs), *side(model.outputs)]
+    levels = {model.inputs.names[j]: own for j, own in levels_of(model).items()}
+    lines.append(f"LEVELS = {levels!r}")
     lines.append(f"REGION = {region_messages(model)!r}")
     if model.classes is not None:
         kind = model.classes.dtype
@@ -237,7 +268,7 @@ class _Python(Writer):
         steps = {node: name for node, name in self.names.items() if node.op != "input"}
         if len(function.results) == 1:
             steps.pop(function.result, None)
-            self.names.pop(function.result, None)
+            self.names = {node: name for node, name in self.names.items() if node in steps or node.op == "input"}
         lines += [f"{name} = {bare(self.computed(node))}" for node, name in steps.items()]
         lines.append(f"return {', '.join(bare(self.read(node)) for node in function.results.values())}")
         return f"def {function.name}({function.input.name}):\n{indented(lines)}\n"

@@ -7,17 +7,18 @@ import numpy as np
 
 from ... import __version__
 from ...model import Model
+from ..files import levels_of
 
 FLAG = "out_of_sample"
 CAPABILITIES = {"canNotUseMemoryManagementFunctions": "true", "providesDirectionalDerivative": "true"}
 
 
 def start_values(model: Model) -> list[float]:
-    """The middle of each input's range."""
+    """The middle of each input's range, or the nearest value that the input can take."""
     ranges = model.inputs
     geometric = np.sign(ranges.low) * np.sqrt(np.abs(ranges.low)) * np.sqrt(np.abs(ranges.high))
     middle = np.where(ranges.even_in_log, geometric, ranges.low / 2 + ranges.high / 2)
-    return np.clip(middle, ranges.low, ranges.high).tolist()
+    return ranges.snapped(np.clip(middle, ranges.low, ranges.high)[None])[0].tolist()
 
 
 def description(model: Model, name: str, guid: str, sources: Sequence[str]) -> bytes:
@@ -47,8 +48,12 @@ def _add_variables(variables: Element, model: Model) -> None:
         known = {"name": names[place], "valueReference": str(place), "causality": causality, "description": about}
         return SubElement(variables, "ScalarVariable", known | more)
 
-    for low, high, start in zip(model.inputs.low.tolist(), model.inputs.high.tolist(), start_values(model)):
-        SubElement(add("input", _trained(low, high)), "Real", min=repr(low), max=repr(high), start=repr(start))
+    inputs = model.inputs
+    levels = levels_of(model)
+    for j, (low, high, start) in enumerate(zip(inputs.low.tolist(), inputs.high.tolist(), start_values(model))):
+        listed = ", ".join(f"{value:.15g} = {_printable(label)}" for label, value in levels.get(j, {}).items())
+        limits = {} if inputs.periods[j] else {"min": repr(low), "max": repr(high)}  # an angle may keep turning
+        SubElement(add("input", listed or _trained(low, high)), "Real", limits, start=repr(start))
     # To an importer, min and max are limits whose breach is an error. A good prediction may pass an output's range.
     for low, high in zip(model.outputs.low.tolist(), model.outputs.high.tolist()):
         SubElement(add("output", _trained(low, high)), "Real", nominal=repr(max(abs(low), abs(high)) or 1.0))
@@ -61,11 +66,15 @@ def _trained(low: float, high: float) -> str:
     return f"Trained from {low:.6g} to {high:.6g}"
 
 
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _distinct(names: Sequence[str]) -> list[str]:
     """FMI takes any text without control characters as a name, but each only once."""
     found: dict[str, None] = {}
     for name in names:
-        text = "".join(character if character.isprintable() else " " for character in name) or "_"
+        text = _printable(name) or "_"
         while text in found:
             text += "_"
         found[text] = None
