@@ -243,6 +243,7 @@ def main():
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--models", type=Path)
     arguments = parser.parse_args()
+    np.seterr(all="warn", under="ignore")  # numpy's defaults, which importing emlearn changes
     data = dict(np.load(arguments.problem)) if arguments.problem else generated()
     for category in (ms.OutOfSampleWarning, ms.export.PrecisionWarning):
         warnings.simplefilter("ignore", category)
