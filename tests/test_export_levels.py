@@ -9,7 +9,7 @@ import fmpy
 import numpy as np
 import onnx
 import pytest
-from exported import LEVELS, case_of, compile_c, kinds, truth, under
+from exported import LEVELS, case_of, compile_c, kinds, run_c, truth, under
 from numpy.testing import assert_allclose, assert_array_equal
 from test_export import run_onnx
 from test_fortran import run
@@ -25,7 +25,7 @@ PRINTED = "".join(f"{label}={value:.1f}|" for levels in LISTED.values() for labe
 @pytest.mark.parametrize("integers", [False, True])
 def test_c_lists_them(integers, tmp_path):
     model = case_of("kinds")[0]
-    to_c(ms.quantize(model, 16, correct=False) if integers else model, tmp_path / "pump")
+    to_c(ms.quantize(model, 16) if integers else model, tmp_path / "pump")
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
         #include "pump.h"
@@ -37,6 +37,14 @@ def test_c_lists_them(integers, tmp_path):
     """)
     compile_c(tmp_path, "main.c", "-o", "main")
     assert subprocess.check_output([tmp_path / "main"]).decode() == PRINTED
+
+
+def test_in_integers_an_output_without_a_value_leaves_its_relatives_alone(tmp_path):
+    model, x = kinds()
+    model = under(model, ["nan"])
+    got = run_c(to_c(ms.quantize(model, 16), tmp_path / "pump"), "pump_predict_physical", x, 3)[0]
+    assert np.isin(np.isnan(got).sum(axis=1), [1, 2]).any()
+    assert np.nanmax(np.abs(got - model.predict(x))) < 0.01
 
 
 def test_fortran_lists_them(tmp_path):

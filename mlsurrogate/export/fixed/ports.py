@@ -182,7 +182,8 @@ class Ports:
             t = q * constant(0.5 ** self.all("fraction"), "units") + constant(self.all("offset"), "offsets")
             p = by_map(tuple(port.map for port in self.each), t.named("transformed"), "inverse").named("physical")
             y = multiplied(p[:count], columns[count:], p[count:]) if len(self) > count else p
-            y = y if self.relations is None else self.relations.restored(y)
+            if self.relations is not None:  # an output without a value would pull the others off theirs
+                y = where((q[self.relations.columns] == NAN).across("any"), y, self.relations.restored(y))
             return where(q[:count] == NAN, np.nan, self.ranges.clipped(y))
 
         return function("from_codes", argument("q", len(self)), body)
