@@ -15,7 +15,7 @@ from torch import nn
 
 import mlsurrogate as ms
 from mlsurrogate.core import Network
-from mlsurrogate.search.fitting import device
+from mlsurrogate.core.devices import device
 from mlsurrogate.training import Samples
 
 START = Network.random(8, [50, 50, 1])

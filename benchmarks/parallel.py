@@ -56,8 +56,10 @@ def workers(kind):
         with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
             yield pool
     elif kind == "dask":
+        import dask
         from distributed import Client, LocalCluster
 
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})  # as docs/scale.md advises
         local = {
             "host": "127.0.0.1",
             "dashboard_address": None,
