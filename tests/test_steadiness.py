@@ -95,6 +95,13 @@ def test_resuming_keeps_the_policy(policy, frozen, tmp_path):
         assert_array_equal(model.predict([2, 0.5, 0.5]), np.nan if policy == "nan" else at_the_edge)
 
 
+def test_resuming_takes_a_new_policy_even_if_it_is_the_usual_one(tmp_path):
+    ms.Regressor(effort="fast", out_of_sample="raise").build(X, Y, checkpoint_address=tmp_path)
+    model = ms.Regressor(effort="fast", out_of_sample="warn").fit(X, Y, checkpoint_to_start_build_from=tmp_path)
+    with pytest.warns(ms.OutOfSampleWarning):
+        model.predict([2, 0.5, 0.5])
+
+
 class Abroad(Executor):
     """Its clocks differ from the caller's by so many seconds."""
 

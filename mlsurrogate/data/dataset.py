@@ -81,7 +81,7 @@ class Dataset:
         if not failed.any():
             return self
         y = np.where(failed, np.nan, self.y)
-        outputs = Ranges.fit(y, "output", self.outputs.own_names, self.given_outputs, settings.out_of_sample)
+        outputs = Ranges.fit(y, "output", self.outputs.own_names, self.given_outputs, settings.policy)
         suspects = tuple(np.sort(self.origin[failed.any(axis=1)]).tolist())
         return replace(self, y=y, outputs=outputs if like is None else outputs.widened(like), suspects=suspects)
 
@@ -153,9 +153,9 @@ class Dataset:
                 if column.maptype != "auto":
                     column.map_for(values[:, j].astype(float))
         kinds = {j: as_run(kind, x[:, j], x_names[j] if x_names else f"x{j}") for j, kind in kinds.items()}
-        inputs = Ranges.fit(x, "input", x_names, given_inputs, settings.out_of_sample, kinds)
+        inputs = Ranges.fit(x, "input", x_names, given_inputs, settings.policy, kinds)
         if classes is None:
-            outputs = Ranges.fit(y, "output", y_names, given_outputs, settings.out_of_sample)
+            outputs = Ranges.fit(y, "output", y_names, given_outputs, settings.policy)
         else:
             outputs = Ranges.fit(np.eye(len(classes)), "output", [str(c) for c in classes.tolist()], policy="ignore")
         if like is not None:

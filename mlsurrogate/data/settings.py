@@ -23,7 +23,7 @@ class Settings:
     activation: a name for the hidden layers, or with `layers` a list that names every dense layer.
     initializer: how weights start: "scaled", "glorot", "he", "uniform" or "normal".
     trainer: `Momentum`, `Adam`, `Soap` or `LevenbergMarquardt`; by default the build chooses.
-    out_of_sample: the policy of columns without their own: "warn", "ignore", "clip", "nan" or "raise".
+    out_of_sample: the policy of columns without their own: "warn" (the default), "ignore", "clip", "nan" or "raise".
     missing: for NaN and inf in the data, "raise", or "drop" to leave out just the rows that each output lacks.
     screen_failed_runs: set aside values that look like failed runs, such as a code of -999.
     class_weight: "balanced", or a weight for each label.
@@ -48,7 +48,7 @@ class Settings:
     activation: str | Sequence[str] | None = None
     initializer: str = "scaled"
     trainer: Any = None
-    out_of_sample: str = "warn"
+    out_of_sample: str | None = None  # so that a resumed build can tell "warn" from no choice
     missing: str = "raise"
     screen_failed_runs: bool = True
     class_weight: str | Mapping[Any, float] | None = None
@@ -75,7 +75,7 @@ class Settings:
             check_number("valid_percentage", self.valid_percentage, 10, 50)
         check_choice("effort", self.effort, EFFORTS)
         check_choice("initializer", self.initializer, INITIALIZERS)
-        check_choice("out_of_sample", self.out_of_sample, POLICIES)
+        check_choice("out_of_sample", self.policy, POLICIES)
         check_choice("missing", self.missing, ("raise", "drop"))
         for f in fields(self):
             value = getattr(self, f.name)
@@ -90,6 +90,10 @@ class Settings:
                 raise ValueError(f"{name} must be a list, not {value!r}")
         self._check_columns()
         self._check_training()
+
+    @property
+    def policy(self) -> str:
+        return "warn" if self.out_of_sample is None else self.out_of_sample
 
     def columns(self, side: str) -> list[Column]:
         """The columns given for "inputs" or "outputs", with plain names turned into columns."""

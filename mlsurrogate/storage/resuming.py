@@ -53,9 +53,7 @@ def starting_point(
                     f"a resumed build keeps the stored map and normalizer of {column.name!r}; change only its "
                     "out_of_sample and phys_bounds_mode, or build afresh"
                 )
-    inherited = [name for name in (*kept, "inputs", "outputs") if getattr(settings, name) is None]
-    if settings.out_of_sample == Settings.out_of_sample:
-        inherited.append("out_of_sample")
+    inherited = [name for name in (*kept, "inputs", "outputs", "out_of_sample") if getattr(settings, name) is None]
     completed = {name: getattr(stored, name) for name in inherited}
     for side in ("inputs", "outputs"):
         if side not in completed:
