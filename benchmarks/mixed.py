@@ -3,7 +3,7 @@
 python benchmarks/mixed.py [--alone]
 """
 
-import sys
+import argparse
 import warnings
 from functools import partial
 
@@ -137,6 +137,9 @@ def one_row():
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--alone", action="store_true", help="without the peers")
+    alone = parser.parse_args().alone
     warnings.simplefilter("ignore")
-    accuracy([ours] if "--alone" in sys.argv else [ours, one_hot_process, mixed_kriging])
+    accuracy([ours] if alone else [ours, one_hot_process, mixed_kriging])
     one_row()

@@ -59,7 +59,7 @@ def workers(kind):
         import dask
         from distributed import Client, LocalCluster
 
-        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})  # as docs/scale.md advises
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})  # see docs/scale.md
         local = {
             "host": "127.0.0.1",
             "dashboard_address": None,
