@@ -27,7 +27,6 @@ class Figures(NamedTuple):
 
 
 # The most that each figure may be. They leave room for another seed, since another BLAS acts like one.
-# The report on a grid is known to be far too hopeful, so its optimism is only kept from growing.
 # fmt: off
 BOUNDS = {
     #                      error  links  optimism  pessimism  uncovered  flagged
@@ -40,7 +39,7 @@ BOUNDS = {
     "kink":        (    6.0e-03,   400,       15,         3,       0.3,    0.02),
     "noisy":       (    2.8e-01,  1500,      1.3,       1.3,      0.16,    0.02),
     "few_rows":    (    5.0e-03,   400,        5,        15,       0.6,    0.02),
-    "grid":        (    3.0e-02,  1000,      100,         3,         1,    0.02),
+    "grid":        (    1.0e-02,  3000,        4,        10,       0.4,    0.02),
     "field":       (    3.0e-04,  2000,        3,        10,       0.3,    0.02),
     "classes":     (    6.5e-02, 40000,        4,         3,         0,    0.02),
 }

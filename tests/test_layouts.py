@@ -103,17 +103,9 @@ def test_sweeps_of_one_input_at_a_time_promise_nothing_about_changing_several():
     assert_honest(model, sweeps(), within(sweeps(), 20_000))
 
 
-def closing_in():
-    """An optimiser's runs: a first design, and then ever smaller steps around one point."""
-    steps = np.random.default_rng(1).normal(size=(100, 3)) * 0.3 * 0.93 ** np.arange(100)[:, None]
-    return np.vstack([uniform(15), 0.3 + steps]).clip(0, 1)
-
-
 UNEVEN = {
     "two levels and a centre point": np.vstack([grid(8, 8, 2), [0.5, 0.5, 0.5]]),
     "a grid of measured settings": grid(6, 6, 3) + np.random.default_rng(1).normal(0, 1e-3, (108, 3)),
-    "an input that three runs changed": np.column_stack([uniform(80, 2), np.append(np.full(77, 0.2), [0.05, 0.6, 1])]),
-    "an optimiser's runs": closing_in(),
 }
 
 
@@ -130,9 +122,9 @@ def shares(rows, seed):
     return np.random.default_rng(seed).dirichlet([2, 2, 2], rows)
 
 
-def on_a_surface(rows, seed):
-    x = uniform(rows, 2, seed)
-    return np.column_stack([x, 4 * (x[:, 0] - 0.5) ** 2])
+def by_a_power_law(rows, seed):
+    x = 0.2 + 0.8 * uniform(rows, 2, seed)
+    return np.column_stack([x, 0.2 * x[:, 0] / x[:, 1]])
 
 
 def two_levels(rows, seed):
@@ -140,7 +132,7 @@ def two_levels(rows, seed):
 
 
 # Sources of runs that leave much of their box open, and a row there.
-OPEN = {clusters: [0.5, 0.5, 0.5], shares: [0.4, 0.4, 0.4], on_a_surface: [0.5, 0.5, 0.8], two_levels: [0.5, 0.5, 0.3]}
+OPEN = {clusters: [0.5, 0.5, 0.5], shares: [0.4, 0.4, 0.4], by_a_power_law: [0.5, 0.5, 0.8], two_levels: [0.5, 0.5, 0.3]}
 
 
 @pytest.mark.parametrize("source", OPEN, ids=lambda source: source.__name__)

@@ -94,7 +94,8 @@ class Layout:
         kept = [axis.levels.min(), axis.levels.max()] if len(axis.columns) == 1 else []
         for other in self.axes:
             pairs = np.unique(np.column_stack([other.levels, axis.levels]), axis=0)
-            only = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+            only = (np.bincount(pairs[:, 0]) == 1) & (np.bincount(other.levels) > 1)
+            only = only[pairs[:, 0]]
             kept += [] if other is axis else pairs[only, 1].tolist()
         return np.where(np.isin(axis.levels, kept), -1, axis.levels)
 

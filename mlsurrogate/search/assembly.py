@@ -94,12 +94,13 @@ def _head(part: Part, search: Search, fixed: Collection[int]) -> Head:
     if part.design is None and search.settings.disconnect_inputs_if_possible:
         parts = [(*_connected(member, features), weight) for member, features, weight in parts]
     features = parts[0][1] if len(parts) == 1 else np.unique(np.concatenate([own for _, own, _ in parts]))
+    if problem.regression:
+        features, calibration = _with_calibration(search, features)
     members = tuple(_among(member, own, features) for member, own, _ in parts)
     weights = np.array([weight for _, _, weight in parts])
     inputs = problem.features.transform.select(features)
     outputs = replace(part.ending or problem.targets[ensemble.target], columns=part.slots)
     if problem.regression:
-        calibration = calibrate(search.validator, ensemble, features)
         automatic = [j not in fixed for j in part.slots.tolist()]
         outputs = limited(outputs, problem.targets[ensemble.target].forward(problem.y), search.error, automatic)
         return _pinned(Head(inputs, members, weights, outputs, calibration), problem.y)
@@ -107,6 +108,19 @@ def _head(part: Part, search: Search, fixed: Collection[int]) -> Head:
     scale = np.full(len(outputs), 1 / problem.temperature(ensemble.estimate.evidence.predictions[0, known], rows))
     outputs = replace(outputs, normalizer=Normalizer(0 * scale, scale))
     return Head(inputs, members, weights, outputs, Calibration(np.zeros(len(outputs)), NO_CALIBRATION))
+
+
+def _with_calibration(search: Search, features: Array) -> tuple[Array, Calibration]:
+    """The features that a head must read: the noise may follow an input that does not move the mean."""
+    offered = search.problem.features
+    columns, natural = offered.transform.columns, offered.subsets[0]
+    idle = natural[~np.isin(columns[natural], columns[features])]
+    every = features if offered.wide else np.append(features, idle)
+    calibration = calibrate(search.validator, search.result, every)
+    if not isinstance(calibration.noise, Polynomial):
+        return features, calibration
+    read = calibration.noise.reads | (np.arange(len(every)) < len(features))
+    return every[read], replace(calibration, noise=calibration.noise.reading(read))
 
 
 def limited(outputs: Transform, n: Array, error: float, automatic: Sequence[bool]) -> Transform:
@@ -138,7 +152,7 @@ def _among(member: Member, own: Array, features: Array) -> Member:
     """A member of its `own` features as one of all the head's."""
     if np.array_equal(own, features):
         return member
-    return Selection(np.searchsorted(features, own), len(features), member)
+    return Selection((own[:, None] == features).nonzero()[1], len(features), member)
 
 
 def _pinned(head: Head, y: Array) -> Head:

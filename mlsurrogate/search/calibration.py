@@ -16,7 +16,7 @@ NOISE_DEGREE = 2  # it is exponentiated, also beyond the ranges
 
 
 def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Calibration:
-    """For a head that reads these features: the floor that gives the narrowest intervals, and its quantiles."""
+    """The floor that gives the narrowest intervals, and its quantiles. Uneven noise may follow these features."""
     problem, estimate = validator.problem, ensemble.estimate
     evidence, partition = estimate.evidence, 0
     known, rows = validator.known(evidence, partition)
@@ -60,8 +60,9 @@ def _uneven_noise(x: Array, wrong: Array, variance: Array) -> Member | None:
     for _ in range(2):  # the offset that tames the log of a tiny error must follow the noise too
         scaled = wrong / np.exp(shape)
         logs = shape + np.log(scaled + 0.2 * np.median(scaled[scaled > 0]))
-        terms = polynomial.sparse(boxed, logs, weight, NOISE_TERMS, np.inf, 0, rng).terms
-        terms = terms[terms.sum(axis=1) <= NOISE_DEGREE]
+        found = polynomial.sparse(boxed, logs, weight, NOISE_TERMS, np.inf, 0, rng)
+        degrees, clear = found.terms.sum(axis=1), np.abs(found.coefficients[:, 0]) > max(5 / np.sqrt(len(x)), 0.1)
+        terms = found.terms[(degrees == 0) | (clear & (degrees <= NOISE_DEGREE))]
         fit = polynomial.least_squares(boxed, logs - logs.mean(), weight, terms, rng)
         member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples[:0], np.zeros(1))
         shape = member(x)

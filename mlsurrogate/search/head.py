@@ -13,7 +13,7 @@ from .designed import train_design
 from .ensemble import Ensemble
 from .fitting import Candidate, Fit
 from .learning import final_learning
-from .plan import Part
+from .plan import HANDFUL, Part
 from .race import Crossed, Entry, cross, race
 from .refinement import needed_inputs, promote, reconnect, refine, trim
 from .shrinking import shrink
@@ -118,7 +118,8 @@ def _finished(search: Search) -> bool:
 def _polynomials(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
     work = search.tuning.polynomials * search.opening
     fits = yield from race(search, candidates.solved(search, ["sparse"], maps), work, rounds=1)
-    if not (search.meets_goal() or search.validator.layout.repeats):  # which its prior would take for separate rows
+    repeats = search.validator.layout.repeats and search.validator.groups > HANDFUL  # mislead the tuning of its prior
+    if not (search.meets_goal() or repeats):
         fits += yield from race(search, candidates.solved(search, ["decaying"], _reordered(fits, maps)), work, rounds=1)
     return search.ranked(fits)
 

@@ -61,7 +61,9 @@ def probe_points(layout: Layout, region: Region, count: int, rng: "np.random.Gen
 def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Generator") -> Probes:
     """Free draws that land in the region. If hardly any does, a user gets there only with rows like the runs."""
     if not layout.axes:
-        free = region.physical(layout, layout.draw(rng.random((10 * count, len(layout.box)))))
+        shares = rng.random((20 * count, len(layout.box)))
+        shares[::4] = layout.draw(shares[::4])  # the others reach the rims of clusters
+        free = region.physical(layout, shares)
         landed = free[~region.flags(free)]
         if len(landed) > count / 5:
             return Probes(landed[:count], np.ones(len(landed[:count])), np.ones(len(landed[:count]), dtype=bool))

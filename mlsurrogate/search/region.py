@@ -4,7 +4,7 @@ Ordinary scattered runs and grids fill their ranges, and get no boundary. The ot
 
 - categories and counts, which take only their levels and whole numbers;
 - an input at only two levels, between which anything may happen;
-- inputs that depend linearly on each other, such as shares, which fill only a slab;
+- inputs that depend on each other, linearly or by a power law, which fill only a slab;
 - clusters, paths and sweeps of one input at a time, which are covered with balls;
 - places where runs failed together.
 """
@@ -17,7 +17,7 @@ import numpy as np
 from ..core import Normalizer, Ranges, Transform
 from ..core.arrays import Array, rms
 from ..core.kinds import Fraction, Level
-from ..core.maps import Direct
+from ..core.maps import Direct, Log
 from ..core.text import listing
 from ..data.geometry import nearest, spread_out
 from ..data.layout import SAMPLE, Layout
@@ -47,7 +47,7 @@ class Region:
         region = cls(tuple(_discrete(layout.ranges, x)), x[0])
         if not len(layout.box):
             return region
-        region = replace(region, slab=_slab(layout, x, names))
+        region = replace(region, slab=_slab(layout, x, names, False) or _slab(layout, x, names, True))
         region = replace(region, balls=_balls(layout, region, x))
         failed = (_failed(layout.metric, *pair) for pair in failures)
         found = (*region.boundaries, *_switches(layout, names), region.slab, region.balls, *failed)
@@ -106,7 +106,7 @@ def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
     return found
 
 
-def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
+def _slab(layout: Layout, x: Array, names: Sequence[str], in_logs: bool) -> Boundary | None:
     """The directions in which the runs are far thinner than chance makes them (Marchenko and Pastur, 1967)."""
     # A category's indicators sum to one, so its first is left out.
     box = layout.box.select(np.setdiff1d(np.arange(len(layout.box)), [entries[0] for entries in layout.indicators]))
@@ -116,7 +116,8 @@ def _slab(layout: Layout, x: Array, names: Sequence[str]) -> Boundary | None:
         return None
     if len(np.unique(layout.unit[:SAMPLE], axis=0)) < len(columns) + 4:
         return None
-    inputs = replace(box, maps=tuple(m if isinstance(m, Level) else Direct() for m in box.maps))
+    scales = [Log() if in_logs and low > 0 else Direct() for low in x.min(axis=0)[columns]]
+    inputs = replace(box, maps=tuple(m if isinstance(m, Level) else scale for m, scale in zip(box.maps, scales)))
     inputs = replace(inputs, normalizer=Normalizer.fit(inputs.mapped(x)))
     n = inputs.forward(x)
     variances, directions = np.linalg.eigh(n.T @ n / len(n))

@@ -125,5 +125,6 @@ def _other_notes(plan: Plan, pairs: Pairs, model: Model) -> list[str]:
 
 def _noisy(search: Search) -> bool:
     at_rows = search.result.estimate.at_rows
-    alike = {type(fit.members[0]) for fit in search.pool if fit.estimate.at_rows < 1.15 * at_rows}
+    close = [fit for fit in search.pool if fit.estimate.at_rows < 1.15 * at_rows]
+    alike = {type(fit.members[0]) for fit in close if fit.fitted > 0.2 * at_rows}  # an interpolant shows no noise
     return search.problem.regression and at_rows > search.tuning.rough and len(alike) > 1 and len(search.problem) >= 50

@@ -43,7 +43,7 @@ def with_old_skill(data: Dataset, model: Model, rng: "np.random.Generator") -> D
     The resumed model answers for both, and would otherwise forget one of them unnoticed.
     """
     count = max(min(TAUGHT_ROWS, TAUGHT_VALUES // (data.x.shape[1] + data.y.shape[1])), 200)
-    x = draw_rows(model, count)
+    x = _answered_rows(model, data, count, rng)
     box, unit = data.layout.box, data.layout.unit[:5000]
     with np.errstate(all="ignore"):
         drawn = np.nan_to_num(box.forward(x), nan=-1e3).clip(-1e3, 1e3)
@@ -65,8 +65,26 @@ def with_old_skill(data: Dataset, model: Model, rng: "np.random.Generator") -> D
     return data.extended(x[uncovered][finite], y[finite], note, rng)
 
 
+def _answered_rows(model: Model, data: Dataset, count: int, rng: "np.random.Generator") -> Array:
+    x = draw_rows(model, count)
+    # Chance never hits the very level of an input that has only two.
+    for j in np.flatnonzero(((data.x == model.inputs.low) | (data.x == model.inputs.high)).all(axis=0)):
+        if any(boundary.excludes and j in boundary.inputs.columns for boundary in model.region):
+            x[:, j] = rng.choice([model.inputs.low[j], model.inputs.high[j]], len(x))
+    return x
+
+
+def _keep_boundaries(plan: Plan, model: Model) -> None:
+    """What the stored model did not answer for stays flagged, unless a new run lies there."""
+    found = {(boundary.reason, *boundary.inputs.columns) for boundary in plan.region.boundaries}
+    kept = [old for old in model.region if (old.reason, *old.inputs.columns) not in found]
+    kept = [old for old in kept if old.excludes and not old.beyond(plan.data.x).any()]
+    plan.region = replace(plan.region, boundaries=(*plan.region.boundaries, *kept))
+
+
 def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
     data, table = plan.data, plan.data.y
+    _keep_boundaries(plan, model)
     natural = input_features(data.x, data.inputs, data.given_inputs, plan.settings, probe=False)
     if model.field is not None:
         outputs = replace(model.field.outputs, limits=None)
@@ -87,6 +105,9 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
         part = plan.parts[-1]
         old_errors = model.report.error[slots[slots < len(data.outputs)] if data.classes is None else 0]
         old_error = float(old_errors.max(initial=0.0))
+        if slots[0] >= len(data.outputs) and data.taught:  # the field's error, in equal parts for its components
+            variances = np.nanvar(table[:, len(data.outputs) :], axis=0)
+            old_error = min(model.report.overall * np.sqrt(variances.mean() / (np.nanvar(y) + 1e-300)), 0.9)
         validator = replace(part.validator, floor=max(part.validator.floor, old_error if data.taught else 0.0))
         origin = tuple(
             _stored(plan, member, len(head.inputs), part.validator.problem.regression, old_error)

@@ -157,7 +157,8 @@ def solve_inducing(covariance: Covariance, x: Array, y: Array, weight: Array, tr
     smoother = Smoother(residual, noise, hat=np.hstack([rows.axes, hat]))
     coefficients = rows.coefficients(y - basis @ (root @ along))
     # Between its centres the stored process is less sure than this fit, so its variance is scaled to agree on average.
-    variance = noise * (hat**2).sum() / len(x) / np.mean(1 / (whitener**2).sum(axis=1))
+    between = np.mean(np.maximum(1 / (whitener**2).sum(axis=1) - jitter, jitter / count))
+    variance = noise * (hat**2).sum() / len(x) / between
     nuggets = np.full(count, jitter)
     return Solution(centres, whitener @ (root @ along), coefficients, nuggets, variance, smoother)
 
