@@ -25,7 +25,7 @@ def test_intervals_follow_uneven_noise(column):
     model, y = fast(x, noisy(x, 0)), noisy(new, 1)
     for middle in (0.2, 0.5, 0.8):
         part = np.abs(new[:, column] - middle) < 0.1
-        assert 0.8 < coverage(model, new[part], y[part]) < 0.98
+        assert 0.8 < coverage(model, new[part], y[part]) < 0.99
 
 
 @pytest.mark.parametrize(

@@ -213,11 +213,21 @@ def test_c_and_python_take_the_index_of_a_level(exported, tmp_path):
 
 
 def test_onnx_takes_the_index_of_a_level(exported, tmp_path):
-    built = linear(X[["size", "alloy", "coated"]], response(X), out_of_sample="nan")
-    x = exported[1][:, [0, 1, 4]]
-    y = truth(built, x)[0]
+    built, x, y, _ = exported
     ms.export.to_onnx(built, tmp_path / "pump.onnx")
     assert_allclose(onnxruntime.InferenceSession(tmp_path / "pump.onnx").run(None, {"x": x})[0], y, rtol=1e-10)
+
+
+def test_casadi_takes_the_index_of_a_level(exported):
+    pytest.importorskip("casadi")
+    built, x, y, _ = exported
+    function = ms.export.to_casadi(built)
+    assert_allclose([float(function(row)) for row in x[4:]], y[4:, 0], rtol=1e-10)
+
+
+def test_a_sweep_of_settings_takes_text():
+    found = ms.sweep(X, response(X), [[1]], inputs=COLUMNS, trainer=ms.LevenbergMarquardt(iterations=10))
+    assert error(found.outcomes[0].models[0].predict(NEW), response(NEW)) < 0.1
 
 
 def test_fixed_point_reads_every_kind(exported, tmp_path):

@@ -132,7 +132,12 @@ def two_levels(rows, seed):
 
 
 # Sources of runs that leave much of their box open, and a row there.
-OPEN = {clusters: [0.5, 0.5, 0.5], shares: [0.4, 0.4, 0.4], by_a_power_law: [0.5, 0.5, 0.8], two_levels: [0.5, 0.5, 0.3]}
+OPEN = {
+    clusters: [0.5, 0.5, 0.5],
+    shares: [0.4, 0.4, 0.4],
+    by_a_power_law: [0.5, 0.5, 0.8],
+    two_levels: [0.5, 0.5, 0.3],
+}
 
 
 @pytest.mark.parametrize("source", OPEN, ids=lambda source: source.__name__)

@@ -76,7 +76,9 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
     start, end = region.physical(layout, rows[starts]), region.physical(layout, rows[ends])
     # Between neighbours, and on a grid only there; a new row may also lie a step beyond the outermost.
     points = start + rng.uniform(0 if layout.axes else -1, 1, (count, 1)) * (end - start)
-    points = layout.ranges.snapped(points)
+    with np.errstate(all="ignore"):  # a straight line leaves a curved slab
+        points = np.where(region.flags(points)[:, None], region.onto_slab(layout, points), points)
+    points = layout.ranges.snapped(points[np.isfinite(points).all(axis=1)])
     points = points[~region.flags(points)]
     with np.errstate(all="ignore"):
         inside = np.abs(layout.box.forward(points) - 0.5).max(axis=1) <= 0.5 + 1e-9

@@ -69,7 +69,7 @@ def _in_words(plan: Plan, part: Part, search: Search, head: Head) -> HeadReport:
     mapped: dict[str, list[str]] = {}
     for j, m in zip(head.inputs.columns.tolist(), head.inputs.maps):
         mapped.setdefault(m.name, []).append(plan.data.inputs.names[j])
-    inputs = "; ".join(f"{name}({listing(names, 8)})" for name, names in mapped.items())
+    inputs = "; ".join(f"{name}({listing(list(dict.fromkeys(names)), 8)})" for name, names in mapped.items())
     inputs += ", warped" if any(map(_warps, head.members)) else ""
     outputs = "/".join(dict.fromkeys(m.name for m in head.outputs.maps))
     maps = inputs if plan.data.classes is not None else f"{inputs} -> {outputs}"

@@ -325,7 +325,8 @@ class Validator:
         probe_variance = evidence.probe_variances.mean(axis=0) if len(self.probes.x) else np.inf
         share = np.sqrt(probe_variance / np.minimum(variances, usual).mean(axis=0))
         levels = self.layout.axes[partition - 1].count
-        return np.sqrt(np.maximum(excess, 0)) * share.clip(0.45 * (3 / max(levels, 3)) ** 2, 0.5)
+        least = 0.8 * (3 / max(levels, 3)) ** 3  # a few levels may not resolve the response at all
+        return np.sqrt(np.maximum(excess, 0)) * share.clip(least, max(least, 0.5))
 
     def _of_classes(self, evidence: Evidence) -> Estimate:
         """Classes are ranked by the RMS error of their probabilities, which is steadier than the share wrong."""

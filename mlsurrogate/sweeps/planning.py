@@ -11,8 +11,8 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_number, warn
 from ..data import SETTING_NAMES, RunOptions, Settings
-from ..data.dataset import Dataset, Validation
-from ..data.frames import columns_like, row_weights
+from ..data.dataset import Dataset, Validation, read_inputs
+from ..data.frames import row_weights
 from ..estimators import Estimator, Regressor
 from ..protocol import OPTION_NAMES, check_keywords
 from ..search.splits import split_rows
@@ -64,7 +64,7 @@ def sweep(
 
     validation = Validation(validation_input_data, validation_output_data, validation_indices)
     common = _common_settings(shared, [own for _, own in named])
-    count = len(columns_like(x, "x", common.picked("inputs")))
+    count = len(read_inputs(x, None, common)[0])
     weight = _kept_weights(keep, sample_weight, count)
     data = Dataset.checked(x, y, common, estimator.kind == "classifier", validation, weight, groups)
     shared.pop("valid_percentage", None)

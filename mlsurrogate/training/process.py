@@ -157,8 +157,10 @@ def solve_inducing(covariance: Covariance, x: Array, y: Array, weight: Array, tr
     smoother = Smoother(residual, noise, hat=np.hstack([rows.axes, hat]))
     coefficients = rows.coefficients(y - basis @ (root @ along))
     # Between its centres the stored process is less sure than this fit, so its variance is scaled to agree on average.
-    between = np.mean(np.maximum(1 / (whitener**2).sum(axis=1) - jitter, jitter / count))
-    variance = noise * (hat**2).sum() / len(x) / between
+    crossed = covariance.between(scaled[-count:], centres)
+    explained = (((crossed - correlation.mean(axis=0)) @ whitener) ** 2).sum(axis=1)
+    between = correlation[0, 0] - 2 * crossed.mean() + correlation.mean() - explained.mean()
+    variance = noise * (hat**2).sum() / len(x) / max(between, jitter / count)
     nuggets = np.full(count, jitter)
     return Solution(centres, whitener @ (root @ along), coefficients, nuggets, variance, smoother)
 
