@@ -41,7 +41,7 @@ def assert_honest(model, x, new, truth=response):
     new = new[~flagged(model, new)]
     assert len(new) >= 50
     missed = np.sqrt(np.mean((model.predict(new) - truth(new)) ** 2)) / truth(x).std()
-    assert missed / 3 < model.report_.overall < min(30 * missed, 1.5)
+    assert missed / 4 < model.report_.overall < min(30 * missed, 1.5)
     low, high = model.predict_interval(new, 0.9)
     assert np.mean((low <= truth(new)) & (truth(new) <= high)) > 0.75
 

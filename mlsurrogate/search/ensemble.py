@@ -92,6 +92,7 @@ def _correlations(validator: Validator, fits: Sequence[Fit]) -> Array:
     errors = errors.reshape(len(fits), -1).clip(-1e100, 1e100)
     errors /= np.linalg.norm(errors, axis=1, keepdims=True) + 1e-300
     found = (rows * errors @ errors.T + PRIOR_ROWS * validator.problem.tuning.usual_correlation) / (rows + PRIOR_ROWS)
+    found *= 0.4 if validator.layout.axes else 1.0  # between the levels of a grid, each goes its own way
     np.fill_diagonal(found, 1)
     return found
 

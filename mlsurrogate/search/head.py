@@ -118,8 +118,10 @@ def _finished(search: Search) -> bool:
 def _polynomials(search: Search, maps: list[Maps]) -> Stage[list[Fit]]:
     work = search.tuning.polynomials * search.opening
     fits = yield from race(search, candidates.solved(search, ["sparse"], maps), work, rounds=1)
-    repeats = search.validator.layout.repeats and search.validator.groups > HANDFUL  # mislead the tuning of its prior
-    if not (search.meets_goal() or repeats):
+    # Repeats mislead the tuning of a decaying prior, and on a grid its high degrees pass for low ones.
+    layout = search.validator.layout
+    misled = (layout.repeats and search.validator.groups > HANDFUL) or layout.axes
+    if not (search.meets_goal() or misled):
         fits += yield from race(search, candidates.solved(search, ["decaying"], _reordered(fits, maps)), work, rounds=1)
     return search.ranked(fits)
 

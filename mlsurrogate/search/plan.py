@@ -88,7 +88,7 @@ class Plan:
         # Among many candidates, one meets a handful of left-out rows by luck.
         checks = np.sqrt(validator.groups * len(np.unique(layout.unit[:1000].round(2), axis=0)))
         checks = max(checks - (len(layout.box) - 1) / 2, checks / 2)
-        luck = np.exp(1 - checks / 2) * max(1 - checks / HANDFUL, 0)
+        luck = np.exp(1 - checks / 2) * (1 - checks / HANDFUL) if checks < HANDFUL else 0.0
         floor = max(unseen_across(layout, self.region, problem.scale.forward(problem.y)), float(luck))
         return replace(validator, probes=self._probes[key].under(problem.features.transform), floor=floor)
 

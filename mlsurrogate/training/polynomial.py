@@ -125,12 +125,11 @@ def least_squares(
 def decaying(x: Array, y: Array, weight: Array, count: int, rng: "np.random.Generator") -> Expansion:
     """Tune the prior on the `count` terms that it makes largest, and then once more on those that it makes so now."""
     inputs, operations = x.shape[1], 0.0
-    levels = np.array([len(np.unique(column.round(6))) for column in x.T])
-    highest = np.where(3 * levels <= len(x), levels - 1, HIGHEST_DEGREE)  # on a grid, more would vanish at every row
+    two_valued = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
     point = np.append(_DecayPrior.usual(inputs), -8.0)
     for _ in range(2):
         terms = np.array(_lowest_terms(inputs, count, _DecayPrior.cost(point)))
-        terms = terms[(terms <= highest).all(axis=1)]
+        terms = terms[(terms[:, two_valued] <= 1).all(axis=1)]
         prior = _DecayPrior(x, y, weight, terms)
         with np.errstate(all="ignore"):
             point, used = minimize(prior, point, 25, 0.05)
