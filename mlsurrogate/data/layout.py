@@ -89,13 +89,14 @@ class Layout:
     def levels_to_leave_out(self, axis: Axis) -> Array:
         """The levels of an axis, with -1 for those whose absence would test something other than a gap.
 
-        These are the two ends, and any level that holds all the rows of a level of another axis.
+        These are the two ends, and any level that holds all the rows of a level of another axis, unless it is a single
+        point, as in the centre of a factorial design.
         """
         kept = [axis.levels.min(), axis.levels.max()] if len(axis.columns) == 1 else []
+        points = np.bincount(axis.levels[np.unique(self.groups, return_index=True)[1]], minlength=axis.levels.max() + 1)
         for other in self.axes:
             pairs = np.unique(np.column_stack([other.levels, axis.levels]), axis=0)
-            only = (np.bincount(pairs[:, 0]) == 1) & (np.bincount(other.levels) > 1)
-            only = only[pairs[:, 0]]
+            only = (np.bincount(pairs[:, 0])[pairs[:, 0]] == 1) & (points[pairs[:, 1]] > 1)
             kept += [] if other is axis else pairs[only, 1].tolist()
         return np.where(np.isin(axis.levels, kept), -1, axis.levels)
 

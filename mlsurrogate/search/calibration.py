@@ -47,7 +47,7 @@ def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Cali
     )
     # What left-out groups cannot show, such as the error between the levels of a grid, raises the floor.
     extra = rms(wrong, axis=0) * evidence.optimism * validator.unseen(estimate)
-    return Calibration(np.hypot(floor, 1.9 * extra / (np.interp(0.9, COVERAGES, quantiles) + 1e-300)), quantiles, noise)
+    return Calibration(np.hypot(floor, 2.1 * extra / (np.interp(0.9, COVERAGES, quantiles) + 1e-300)), quantiles, noise)
 
 
 def _uneven_noise(x: Array, wrong: Array, variance: Array) -> Member | None:

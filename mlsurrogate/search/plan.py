@@ -24,6 +24,7 @@ from .splits import split_rows
 from .validation import Validator
 
 HANDFUL = 12
+FEW_RUNS = 9
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
 
@@ -90,7 +91,11 @@ class Plan:
         checks = max(checks - (len(layout.box) - 1) / 2, checks / 2)
         luck = np.exp(1 - checks / 2) * (1 - checks / HANDFUL) if checks < HANDFUL else 0.0
         floor = max(unseen_across(layout, self.region, problem.scale.forward(problem.y)), float(luck))
-        return replace(validator, probes=self._probes[key].under(problem.features.transform), floor=floor)
+        # A few long runs differ in ways that none of them shows, and the best fit is the one that they happen to suit.
+        long_runs = layout.curves and len(rows) > 3 * validator.groups
+        caution = np.exp(FEW_RUNS / max(validator.groups, 5)) if long_runs else 1.0
+        probes = self._probes[key].under(problem.features.transform)
+        return replace(validator, probes=probes, floor=floor, caution=caution)
 
     def add_fresh_heads(self) -> None:
         data, design, slots = self.data, self.design, np.arange(len(self.data.outputs))

@@ -21,7 +21,7 @@ from ..core import Normalizer, Transform
 from ..core.arrays import Array, rms
 from ..core.maps import Direct
 from ..data.layout import Layout
-from ..model import Member
+from ..model import Member, Stack
 from ..training.smoother import Smoother
 from .probes import Probes
 from .problem import Problem, differences
@@ -67,6 +67,7 @@ class Validator:
     split: Split
     probes: Probes
     floor: float = 0.0  # the error that the rows cannot rule out, however well they are met
+    caution: float = 1.0  # a factor on the reported errors, where what is left out is too little to go by
 
     @cached_property
     def scored(self) -> Array:
@@ -107,7 +108,8 @@ class Validator:
         for i, labels in enumerate(self.partitions):
             wanted = np.isin(labels[:count], labels[trained])
             residuals, variances = smoother.left_out(np.where(wanted, labels[:count], -1))
-            evidence.predictions[i, : len(trained)] = samples.y + residuals[trained] / root_weight
+            leak = _leak(self.layout.axes[i - 1].count) if i and isinstance(member, Stack) else 1.0
+            evidence.predictions[i, : len(trained)] = samples.y + leak * residuals[trained] / root_weight
             evidence.variances[i, : len(trained)] = variances[trained] / root_weight**2
         by_formula = len(trained) / (len(trained) + unseen.sum())
         # The best of e^c fits that are equally good seems better by the factor e^(c / groups).
@@ -207,7 +209,8 @@ class Validator:
 
     def reported(self, estimate: Estimate) -> Array:
         """The errors that a user is told, and that `target_error` bounds."""
-        return np.maximum(estimate.errors, self.floor)
+        cautious = np.minimum(estimate.errors * self.caution, 1.0)
+        return np.maximum(np.maximum(estimate.errors, cautious), self.floor)
 
     def physical_error(self, estimate: Estimate) -> Array:
         """The RMSE of each output in its own units."""
@@ -340,6 +343,11 @@ class Validator:
             wrong = max(wrong, 0.8 * np.average(unsure, weights=problem.weight[rows]))
         least_score = np.sqrt(1.5 * evidence.least / problem.outputs)  # what a calibrated classifier that wrong has
         return Estimate(evidence, np.array([max(wrong, evidence.least)]), max(score, least_score), score, 0)
+
+
+def _leak(levels: int) -> float:
+    """By how much the formula flatters a stack on a level that is left out, and that helped to shape its units."""
+    return 1 + 5 / max(levels - 2, 1) ** 2.5
 
 
 def _tempered(squares: Array, weight: Array, tuning: Tuning) -> Array:
