@@ -42,7 +42,7 @@ class Tuning:
     most_fits: int = 6
 
     # Stacks.
-    least_links: int = 70  # that any number of rows supports
+    least_links: int = 130  # that any number of rows supports
     first_links: int = 280
     links_per_row: float = 0.7
     growth: float = 1.25  # of each hidden layer's width

@@ -16,7 +16,7 @@ SOLVE = 2.0  # evaluations of the likelihood that conditioning a process and val
 
 def standard_budget(rows: int) -> float:
     """The work for one head. More rows support a larger model, which earns more work."""
-    return min(1.15 * rows**0.3, 13.5 * (rows / 3400) ** 0.12)
+    return min(1.8 * rows**0.235, 13.5 * (rows / 3400) ** 0.12)
 
 
 def operations(count: float) -> float:
