@@ -5,7 +5,7 @@ until it misses the teacher by well under the teacher's own error, or until its 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from ..core import CrossEntropy, Dense, Map, Network, Normalizer, SquaredError, 
 from ..core.arrays import Array, rms
 from ..core.kinds import Encoding
 from ..core.maps import AbsLog, Sign
+from ..data.geometry import nearest
 from ..training import LevenbergMarquardt, Progress, Samples, Soap
 from .members import Stack
 from .parts import Head
@@ -30,6 +31,9 @@ WORK = 1e11  # multiplications for the students of one model, which take about t
 LEAST_SHARE = 0.1  # of that work for each of many heads
 DRAWS = 4  # rounds in which to replace rows that were flagged
 MOVES = 10  # tries at bringing a row into the region
+NEIGHBOURS = 8
+JITTER = 0.1  # of an input's spread, at most
+KEPT, FAR = 0.1, 0.05  # the shares of the rows around others that are just those, and that lie between any two
 
 WIDTHS = (4, 7, 11, 16, 23, 32)  # of the two hidden layers, under Levenberg-Marquardt
 STEPS, LAST_STEPS, FEWEST_STEPS = 40, 200, 12  # for a width, for the last that is affordable, and worth starting
@@ -69,6 +73,20 @@ def rows_between(x: Array, count: int, rng: "np.random.Generator") -> Array:
     start, end = x[rng.integers(len(x), size=(2, count))]
     between = start + rng.uniform(-0.2, 0.4, start.shape) * (end - start)
     return between.clip(x.min(axis=0), x.max(axis=0))
+
+
+def rows_around(n: Array, count: int, rng: "np.random.Generator") -> Array:
+    """Normalized rows that are spread like those of n: most are moved towards or away from neighbours, and jittered."""
+    neighbours = nearest(n, n, NEIGHBOURS + 1)[0][:, 1:]
+    far = int(FAR * count)
+    picked = rng.integers(len(n), size=count - far)
+    start = n[picked]
+    first, second = n[neighbours[picked, rng.integers(neighbours.shape[1], size=(2, len(picked)))]]
+    moves = rng.uniform(-0.5, 0.5, (len(start), 1)) * (first - start)
+    moves += rng.uniform(-0.4, 0.4, start.shape) * (second - start)
+    moves += rng.uniform(0, JITTER, (len(start), 1)) * rng.normal(0, n.std(axis=0), start.shape)
+    moves[: int(KEPT * count)] = 0
+    return np.vstack([(start + moves).clip(n.min(axis=0), n.max(axis=0)), rows_between(n, far, rng)])
 
 
 def _spread(model: Model, count: int, rng: "np.random.Generator") -> Array:
@@ -240,8 +258,13 @@ def _starts(
     def random(width: int) -> Network:
         return Network.random(inputs, [width, width, outputs], activations, width)
 
-    widest = bisect_right(range(1, widths[-1] + 1), most_links, key=lambda width: random(width).n_links)
+    widest = widest_within(random, widths[-1], most_links)
     return [random(width) for width in sorted({min(width, widest) for width in widths}) if width]
+
+
+def widest_within(network: Callable[[int], Network], most_width: int, most_links: float) -> int:
+    """The greatest width whose network has no more than these links, or 0."""
+    return bisect_right(range(1, most_width + 1), most_links, key=lambda width: network(width).n_links)
 
 
 def _by_levenberg(starts: list[Network], samples: Samples, tolerance: float, work: float) -> Iterator[Network]:

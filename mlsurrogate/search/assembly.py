@@ -86,11 +86,7 @@ def _constant_head(constants: dict[int, float]) -> Head:
 def _head(part: Part, search: Search, fixed: Collection[int]) -> Head:
     """`fixed` holds the outputs whose map the user chose."""
     problem, ensemble = search.problem, search.result
-    parts = [
-        (member, candidate.features, weight / len(fit.members))
-        for fit, weight in zip(ensemble.fits, ensemble.weights)
-        for member, candidate in zip(fit.members, fit.onward)
-    ]
+    parts = ensemble.parts
     if part.design is None and search.settings.disconnect_inputs_if_possible:
         parts = [(*_connected(member, features), weight) for member, features, weight in parts]
     features = parts[0][1] if len(parts) == 1 else np.unique(np.concatenate([own for _, own, _ in parts]))

@@ -45,6 +45,7 @@ class Budget:
                 cap=cap if part.ending is None or part.design else min(cap, SIGN_LINKS),
                 target=None if self._is_component(part) or part.ending is not None else settings.target_error,
                 deadline=deadline,
+                component=self._is_component(part),
             )
             self.searches.append(search)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.arrays import Array
+from ..model import Member
 from .fitting import Fit
 from .tuning import Tuning
 from .validation import Estimate, Validator
@@ -33,6 +34,15 @@ class Ensemble:
     @property
     def links(self) -> int:
         return sum(fit.links for fit in self.fits)
+
+    @property
+    def parts(self) -> list[tuple[Member, Array, float]]:
+        """Each member, with the features that it reads and its weight."""
+        return [
+            (member, candidate.features, weight / len(fit.members))
+            for fit, weight in zip(self.fits, self.weights)
+            for member, candidate in zip(fit.members, fit.onward)
+        ]
 
     def same_as(self, other: "Ensemble") -> bool:
         members = [[fit.members for fit in ensemble.fits] for ensemble in (self, other)]

@@ -10,6 +10,7 @@ from ..training.surgery import activations
 from . import candidates
 from .candidates import Maps, best_maps, free
 from .designed import train_design
+from .distilling import distil
 from .ensemble import Ensemble
 from .fitting import Candidate, Fit
 from .learning import final_learning
@@ -47,6 +48,8 @@ def search_head(search: Search, part: Part, frozen: bool = False) -> Stage[None]
         search.reason = "target_error" if search.target else "precise_enough"
     if search.settings.final_learning:
         yield from final_learning(search, frozen)
+        if part.design is None and not frozen:
+            yield from distil(search)
 
 
 def _by_formula(search: Search, stored: Fit) -> Fit:

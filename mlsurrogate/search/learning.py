@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..model import Member, Stack
 from ..training import LevenbergMarquardt
 from ..training.first_order import FirstOrder
 from .ensemble import Ensemble
@@ -64,4 +65,11 @@ def _taught(validator: Validator, fit: Fit, trained: list[Fit]) -> Fit:
     if fit.candidate.fold is None:
         new = replace(trained[0], estimate=validator.at_least(trained[0].estimate, fit.estimate.evidence.least))
         return new if new.score < 1.5 * fit.score else fit
-    return replace(fit, members=tuple(new.members[0] for new in trained))
+    return replace(fit, members=tuple(_as_unsure(new.members[0], old) for new, old in zip(trained, fit.members)))
+
+
+def _as_unsure(new: Member, old: Member) -> Member:
+    """Training on mini-batches gives no posterior, but the intervals were calibrated with the old one."""
+    if isinstance(new, Stack) and isinstance(old, Stack) and not len(new.samples):
+        return replace(new, samples=old.samples)
+    return new

@@ -181,7 +181,7 @@ class Starts:
         network = self._random(inputs, widths, names)
         network.matrices()[-1] *= 0.3
         if waves:
-            _make_waves(network, waves, self.rng)
+            make_waves(network, waves, self.rng)
         batch = BATCH if self.rows < 20_000 else 4 * BATCH
         trainer = (Adam if adam else Soap)(step_size=0.01, regularization=self.decay(decay), batch_size=batch)
         steps = max(200 * self.rows // BATCH, min(1200, 5 * self.rows)) * (2 if adam else 1)
@@ -198,7 +198,7 @@ class Starts:
         return Network.random(inputs, [*widths, self.outputs], [*names, "linear"], self.rng, self.settings.initializer)
 
 
-def _make_waves(network: Network, frequency: float, rng: "np.random.Generator") -> None:
+def make_waves(network: Network, frequency: float, rng: "np.random.Generator") -> None:
     """Let each unit of the first layer read one input. That resolves steps and discrete levels in single inputs."""
     inputs, first = network.inputs, network.matrices()[0]
     each = len(first) // inputs

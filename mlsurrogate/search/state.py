@@ -37,6 +37,7 @@ class Search:
     cap: float = np.inf  # on links
     target: float | None = None  # the error that the user asked of this head
     deadline: float = np.inf  # on the clock `time.monotonic`
+    component: bool = False  # whether it serves a field
     pool: tuple[Fit, ...] = ()  # the best state of each line of training
     best: Ensemble | None = None
     overtime: float = 0.0  # granted to a rough fit that is still learning

@@ -118,7 +118,7 @@ class Stack(Member):
         network = self.network
         layers = zip(network.layers, network.matrices(self.samples.T), values, sums, gradients(y, sums))
         for layer, samples, h, z, delta in layers:
-            if isinstance(layer, Dense):
+            if isinstance(layer, Dense) and samples.any():
                 unit, source = np.indices((layer.units, layer.inputs)).reshape(2, -1)
                 terms.append(dense(delta, samples[:, -1].T))
                 if layer.inputs:
