@@ -31,6 +31,7 @@ FEWEST_STEPS = 500
 ROWS_PER_STEP = 8
 ANCHORS = 5000  # rows around which others are drawn
 CHECKED_ROWS = 2000
+NEW_CLASS_ROWS = 1.5  # times as far as at drawn rows, a student's probabilities were found to stray at new ones
 DOUBT_SAMPLES = 16
 WIDER = 1.2  # than the ensemble's, which a student's intervals may be: it knows less of where it is unsure
 
@@ -128,7 +129,7 @@ def _gap(search: Search, student: Array, teacher: Array) -> float:
     own, taught = (problem.probabilities(z / temperature) for z in (student, teacher))
     # Drawn rows may be easier to tell than new ones. The teacher's probabilities say what its error is on these.
     error = min(estimate.at_rows, np.sqrt(np.mean(taught * (1 - taught))))
-    return float(rms(own - taught) / (error + TINY))
+    return float(NEW_CLASS_ROWS * rms(own - taught) / (error + TINY))
 
 
 def _inherited(search: Search, student: Fit, growth: float) -> Estimate:
