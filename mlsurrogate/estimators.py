@@ -2,6 +2,7 @@
 
 import copy
 import textwrap
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,10 +12,12 @@ import numpy as np
 from .core.arrays import Array
 from .core.choices import check_number, keyword, warn
 from .data import RunOptions, Settings
+from .data.curves import flat_runs, is_per_run, read_curves, read_points
 from .data.frames import columns_like, is_flat, matched, row_weights, without_other_numbers
 from .data.labels import one_hot_like
 from .model import Flags, Model, Report
 from .model.display import model_html
+from .model.elsewhere import Elsewhere
 from .progress import ProgressLine
 from .protocol import (
     BUILD_KEYWORDS,
@@ -55,6 +58,7 @@ class Estimator(Parameters):
         validation_indices: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        coordinates: Any = None,
         checkpoint_address: PathLike | None = "",
         checkpoint_to_start_build_from: PathLike | None = "",
         start_build_from_model_number: int = -1,
@@ -69,6 +73,8 @@ class Estimator(Parameters):
         validation_indices: the rows to validate on, counted from 1, or a boolean mask.
         sample_weight: a weight for each row.
         groups: a label for each row; rows with the same label never straddle a validation split.
+        coordinates: where a field's outputs lie: (k,) or (k, c) for y (n, k) or (n, k, quantities); or two lists,
+            with one array a run.
         checkpoint_address: a folder to which the model of each round is added.
         checkpoint_to_start_build_from, start_build_from_model_number: the recorded model to go on from.
         freeze_structure: give that model only the final learning.
@@ -77,7 +83,7 @@ class Estimator(Parameters):
         If the build is interrupted, the best model so far stays usable, and its report says that it is unfinished.
         """
         from .data.dataset import Columns, Dataset, Validation  # here, so that a loaded model starts without them
-        from .search import Build
+        from .search import FieldBuild
 
         check_keywords(settings, BUILD_KEYWORDS)
         given = {**self.get_params(), **self._run_options(), **settings}
@@ -92,24 +98,34 @@ class Estimator(Parameters):
         for path in filter(None, places):
             folder.check_writable(path)
         input_data = without_other_numbers(input_data, [column.name for column in chosen.columns("inputs")])
+        curves = None
+        if coordinates is not None:
+            if classify:
+                raise ValueError("coordinates have no effect on classes; give them as columns of x")
+            output_data, curves = read_curves(output_data, coordinates, chosen.missing)
+            validation_output_data = flat_runs(validation_output_data)
+            if curves.runs is not None and (validation_input_data is not None or chosen.outputs is not None):
+                raise ValueError("validation arrays and outputs need shared coordinates; use validation_indices")
         output_data = without_other_numbers(output_data, [column.name for column in chosen.columns("outputs")])
         validation = Validation(validation_input_data, validation_output_data, validation_indices)
         like = None if origin is None else Columns(origin.inputs, origin.outputs, origin.classes)
+        if origin is not None and origin.pointwise is not None and curves is not None:
+            known = origin.pointwise.at(curves.points if curves.runs is None else curves.points[:1])
+            like = Columns(known.inputs, known.outputs, None)
         data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, like)
         if any(places):
             surrogates.check_savable(data.classes)
-        build, line = Build(data, chosen, options, origin, freeze_structure), ProgressLine(options.verbose)
-        runs = build.plan.data  # without those that failed
+        build = FieldBuild(data, curves, chosen, options, origin, freeze_structure)
+        line = ProgressLine(options.verbose)
         try:
             with closing(line), closing(build.rounds()) as rounds:
                 for links, error in rounds:
                     line.show(build.share_done(), links, error)
                     if checkpoint_address and (model := build.checkpoint()):
-                        model = model.keeping_relations(runs.x, runs.y)
                         surrogates.save(checkpoints.next_place(checkpoint_address), model, chosen)
         finally:
             if build.ready:
-                self.model_, self.settings_ = build.model().keeping_relations(runs.x, runs.y), chosen
+                self.model_, self.settings_ = build.model(), chosen
         if write_model_to:
             self.save(write_model_to)
         if chosen.target_error is not None and self.report_.overall > chosen.target_error:
@@ -159,8 +175,11 @@ class Estimator(Parameters):
 
     def rows(self, x: Any) -> tuple[Array, bool]:
         """Check x against the model. Return it as rows (n, d), and whether it was a single row."""
-        inputs = self._built.inputs
-        array = matched(x, "x", inputs.own_names, self.model_.coders)
+        return self._rows(x, self._built)
+
+    def _rows(self, x: Any, model: Model) -> tuple[Array, bool]:
+        inputs = model.inputs
+        array = matched(x, "x", inputs.own_names, model.coders)
         count = len(inputs.names)
         if array.ndim < 2 and array.size == count:
             return array.reshape(1, count), True
@@ -171,6 +190,7 @@ class Estimator(Parameters):
             raise ValueError(
                 f"X has {found}, but {type(self).__name__} is expecting {count} features as input. "
                 f"Reshape your data to (rows, {count}), or ({count},) for one row"
+                + (", or give coordinates, which its runs did not share" if model.pointwise is model else "")
             )
         return array, False
 
@@ -185,16 +205,41 @@ class Estimator(Parameters):
         rows, single = self.rows(x)
         return model.predict_row(rows[0]) if single else model.predict(rows)
 
+    def _elsewhere(self, x: Any, coordinates: Any, ask: Callable[[Elsewhere, Array], Sequence[Array]]) -> list[Any]:
+        """Each of a field's answers at these coordinates. If every run has its own, an answer is a list."""
+        model = self._built
+        if model.coordinates is None:
+            raise ValueError("this model has no coordinates; give them to fit too")
+        per_run = is_per_run(coordinates)
+        points = [
+            read_points(own, len(model.coordinates.ranges)) for own in (coordinates if per_run else [coordinates])
+        ]
+        rows, single = self._rows(x, Elsewhere.of(model, points[0]).model)
+        if not per_run:
+            return [answer[0] if single else answer for answer in ask(Elsewhere.of(model, points[0]), rows)]
+        if len(points) != len(rows):
+            raise ValueError(f"x has {len(rows)} rows but coordinates has {len(points)}; give one array a row")
+        answers = [ask(Elsewhere.of(model, own), row[None]) for own, row in zip(points, rows)]
+        return [[answer[0] for answer in each] for each in zip(*answers)]
+
+    def _by_point(self, values: Array, axis: int = -1) -> Array:
+        coordinates = self.model_.coordinates
+        return values if coordinates is None or not len(coordinates.points) else coordinates.by_point(values, axis)
+
     @beside_setting
-    def out_of_sample(self, x: Any) -> Flags:  # type: ignore[override]
+    def out_of_sample(self, x: Any, *, coordinates: Any = None) -> Flags:  # type: ignore[override]
         """Flag what lies outside the training ranges: `.inputs` (n, d), `.outputs` (n, m) and `.rows` (n,)."""
+        if coordinates is not None:
+            return Flags(*self._elsewhere(x, coordinates, Elsewhere.out_of_sample))
         rows, single = self.rows(x)
         flags = self.model_.out_of_sample(rows)
         return Flags(*(part[0] for part in flags)) if single else flags
 
-    def jacobian(self, x: Any) -> Array:
+    def jacobian(self, x: Any, *, coordinates: Any = None) -> Any:
         """Exact derivatives of the outputs or probabilities in physical units: (n, m, d), or (m, d) for one row."""
-        return self._with_jacobian(x)[1]
+        if coordinates is not None:
+            return self._elsewhere(x, coordinates, lambda at, p: [at.jacobian(p)])[0]
+        return self._by_point(self._with_jacobian(x)[1], -2)
 
     def _with_jacobian(self, x: Any) -> tuple[Array, Array]:
         model = self._built
@@ -227,21 +272,30 @@ class Regressor(Estimator):
         if settings.class_weight is not None:
             raise ValueError("class_weight has no effect on a Regressor; pass sample_weight to build")
 
-    def predict(self, x: Any) -> Any:
-        """Rows (n, d) give rows shaped like the training targets; a single row (d,) gives one such row."""
+    def predict(self, x: Any, *, coordinates: Any = None) -> Any:
+        """Rows (n, d) give rows shaped like the training targets; a single row (d,) gives one such row.
+
+        coordinates: for a field, other points than those of the build: one array, or a list with one for each row.
+        """
+        if coordinates is not None:
+            return self._elsewhere(x, coordinates, lambda at, p: [at.predict(p)])[0]
         return self._shaped(self._outputs(x))
 
     def _shaped(self, y: Array) -> Any:
-        return y.T[0] if self.model_.flat else y
+        model = self.model_
+        return y.T[0] if model.flat else y if model.coordinates is None else self._by_point(y)
 
     def value_and_jacobian(self, x: Any) -> tuple[Any, Array]:
         """`predict` and `jacobian` together. For one row they come from one pass, as an optimiser wants them."""
         y, slopes = self._with_jacobian(x)
-        return self._shaped(y), slopes
+        return self._shaped(y), self._by_point(slopes, -2)
 
-    def predict_interval(self, x: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+    def predict_interval(self, x: Any, coverage: float = 0.9, *, coordinates: Any = None) -> tuple[Any, Any]:
         """Low and high ends, each shaped like a prediction, between which this share of true values lies."""
         check_number("coverage", coverage, 0, 0.9999, open_low=True)
+        if coordinates is not None:
+            low, high = self._elsewhere(x, coordinates, lambda at, p: at.interval(p, coverage))
+            return low, high
         rows, single = self.rows(x)
         low, high = (self._shaped(end[0] if single else end) for end in self.model_.interval(rows, coverage))
         return low, high
@@ -257,7 +311,7 @@ class Regressor(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the outputs. A true value that is NaN or infinite does not count."""
         got = self._built.predict(self.rows(X)[0])
-        truth = columns_like(y, "y", self.model_.outputs.own_names).astype(float)
+        truth = columns_like(flat_runs(y), "y", self.model_.outputs.own_names).astype(float)
         if truth.shape != got.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {got.shape}")
         known = np.isfinite(truth)

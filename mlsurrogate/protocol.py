@@ -20,6 +20,7 @@ BUILD_KEYWORDS = (
     "validation_indices",
     "sample_weight",
     "groups",
+    "coordinates",
     "write_model_to",
     "checkpoint_address",
     "checkpoint_to_start_build_from",

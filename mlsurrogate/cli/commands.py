@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.arrays import Array
 from ..data.tables import BINARY_FORMATS, WORKBOOKS, Table, read_cells, read_table
 from ..estimators import Classifier, Estimator, Regressor
 from ..loading import load
@@ -36,13 +37,14 @@ def lock(options: argparse.Namespace) -> None:
 
 def build(options: argparse.Namespace) -> None:
     manifest = options.model / folder.MANIFEST
-    sources = [options.table, options.config, options.resume and options.resume / folder.MANIFEST]
+    resumed = options.resume and options.resume / folder.MANIFEST
+    sources = [options.table, options.config, options.coordinates, resumed]
     _check_target(manifest, sources, options.force)
     x, y, keywords = build_arguments(options, _table(options))
     model: Estimator = Classifier() if options.classify else Regressor()
     places = {"checkpoint_address": options.checkpoint, "checkpoint_to_start_build_from": options.resume}
     try:
-        model.build(x, y, write_model_to=options.model, **places, **keywords)
+        model.build(x, y, write_model_to=options.model, coordinates=_coordinates(options), **places, **keywords)
     except KeyboardInterrupt:
         if model.__sklearn_is_fitted__() and not manifest.exists():
             model.save(options.model)
@@ -56,12 +58,15 @@ def predict(options: argparse.Namespace) -> None:
     if suffix in {*BINARY_FORMATS, *WORKBOOKS, ".npy"} - {".xlsx"}:
         raise ValueError(f"{options.output}: predictions are written as CSV or a workbook; use .csv or .xlsx")
     if options.output:
-        _check_target(options.output, [options.table, options.model], options.force)
+        _check_target(options.output, [options.table, options.model, options.coordinates], options.force)
     model = load(options.model)
     if options.interval is not None and not isinstance(model, Regressor):
         raise ValueError(f"--interval has no effect on a {type(model).__name__}; only a Regressor has intervals")
+    if options.coordinates and not isinstance(model, Regressor):
+        raise ValueError(f"--coordinates has no effect on a {type(model).__name__}; only a Regressor has them")
     table = _table(options)
-    columns = with_predictions(model, table, read_cells(options.table, **given(options, READING)), options.interval)
+    cells = read_cells(options.table, **given(options, READING))
+    columns = with_predictions(model, table, cells, options.interval, _coordinates(options))
     if suffix == ".xlsx":
         folder.replace_file(options.output, workbook_bytes(columns, "predictions"))
     elif options.output:
@@ -121,6 +126,10 @@ def export(options: argparse.Namespace) -> None:
 
 def _table(options: argparse.Namespace) -> Table:
     return read_table(options.table, **given(options, READING))
+
+
+def _coordinates(options: argparse.Namespace) -> Array | None:
+    return read_table(options.coordinates).values if options.coordinates else None
 
 
 def _check_target(target: Path, sources: Sequence[Path | None], force: bool) -> None:

@@ -65,12 +65,14 @@ def parser() -> argparse.ArgumentParser:
     add("--classify", action="store_true", help="the output holds classes, as text or numbers")
     add("--groups", metavar="NAME", help="a column; rows that agree in it never straddle a validation split")
     add("--sample-weight", metavar="NAME", help="a column with a weight for each row")
+    add("--coordinates", type=Path, help="a table with one row for each output: its time, frequency or position")
     add("--checkpoint", type=Path, help="a folder to which the model of each round is added")
     add("--resume", type=Path, help="a checkpoint or model to go on from")
     _add_group(builder, "settings", SETTINGS)
     add = command(predict, "model", "table").add_argument
     add("-o", "--output", type=Path, help="a CSV file or an .xlsx workbook; default: standard output")
     add("--interval", type=float, metavar="COVERAGE", help="add the ends of intervals that cover this share, as 0.9")
+    add("--coordinates", type=Path, help="a table of the points at which to predict a field; default: its own")
     command(show, "model")
     add = command(export, "model").add_argument
     add("path", help="such as out/pump.c, pump.f90, pump.fmu, pump.casadi, pump.onnx or pump.py")

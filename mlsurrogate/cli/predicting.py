@@ -15,10 +15,12 @@ from ..storage.csv_text import Numeral
 FLAG = "out_of_sample"
 
 
-def with_predictions(model: Any, table: Table, cells: Table, coverage: float | None) -> dict[str, Array]:
+def with_predictions(
+    model: Any, table: Table, cells: Table, coverage: float | None, coordinates: Array | None = None
+) -> dict[str, Array]:
     """The table's columns, as `cells` has them written, and then the model's."""
     columns = {name: _passed_through(table, cells, name) for name in table}
-    for name, column in _predicted(model, table, coverage):
+    for name, column in _predicted(model, table, coverage, coordinates):
         while name in columns:  # true values stay, to be compared
             name += "_predicted"
         columns[name] = column
@@ -45,7 +47,9 @@ def _is_other_number(cell: str, value: float) -> bool:
         return True
 
 
-def _predicted(model: Any, table: Table, coverage: float | None) -> Iterator[tuple[str, Array]]:
+def _predicted(
+    model: Any, table: Table, coverage: float | None, coordinates: Array | None
+) -> Iterator[tuple[str, Array]]:
     """The columns to add to the table, with their names."""
 
     def columns(values: Array) -> Array:
@@ -56,16 +60,19 @@ def _predicted(model: Any, table: Table, coverage: float | None) -> Iterator[tup
         yield from ((f"y{j}", column) for j, column in enumerate(columns(model.predict(x))))
         return
     names = model.model_.outputs.names
+    at = {} if coordinates is None else {"coordinates": coordinates}
     if model.model_.classes is None:
-        yield from zip(names, columns(model.predict(x)))
+        y = columns(model.predict(x, **at))
+        names = [f"y{j}" for j in range(len(y))] if at else names
+        yield from zip(names, y)
     else:
         p = model.predict_proba(x)
         yield "class", np.where(np.isnan(p[:, 0]), "", model.classes_[p.argmax(axis=1)].astype(object))
         yield from zip((f"p({name})" for name in names), p.T)
     if coverage is not None:
-        for end, values in zip(("low", "high"), model.predict_interval(x, coverage)):
+        for end, values in zip(("low", "high"), model.predict_interval(x, coverage, **at)):
             yield from zip((f"{name}_{end}" for name in names), columns(values))
-    yield FLAG, model.out_of_sample(x).rows.astype(float)
+    yield FLAG, model.out_of_sample(x, **at).rows.astype(float)
 
 
 def inputs_for(model: Any, table: Table) -> Table | Array:

@@ -64,10 +64,14 @@ class Dataset:
     failed_x: Array  # the inputs of the runs that gave no output at all
     notes: list[str] = field(default_factory=list)
     suspects: tuple[int, ...] = ()  # the user's rows in which a value was set aside as that of a failed run
+    coordinates: int = 0  # how many of the last inputs are those of a field
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.x, self.inputs, self.groups, self.origin, self.classes is not None)
+        layout = Layout.of(self.x, self.inputs, self.groups, self.origin, self.classes is not None)
+        # A field is asked at its own points, so to leave those out would test something else.
+        first = self.x.shape[1] - self.coordinates
+        return replace(layout, axes=tuple(axis for axis in layout.axes if layout.box.columns[axis.columns[0]] < first))
 
     @property
     def taught(self) -> bool:

@@ -118,7 +118,12 @@ class _Blocks:
         if node.op == "matmul":
             count = node.width // len(node.data.weights)
             units, order = np.unique(columns // count, return_inverse=True)
-            return matmul(node.data.weights[units], self.parameter(node.args[0]))[order * count + columns % count]
+            weights, (h,) = node.data.weights[units], node.args
+            if count <= BLOCK:
+                return matmul(weights, self.parameter(h))[order * count + columns % count]
+            points, places = np.unique(columns % count, return_inverse=True)  # of a field that is served pointwise
+            read = self.picked(h, np.arange(h.width).reshape(-1, count)[:, points].ravel())
+            return matmul(weights, read)[order * len(points) + places]
         if node.op == "join":
             starts = np.cumsum([0, *(part.width for part in node.args)])
             owners = np.searchsorted(starts, columns, side="right") - 1

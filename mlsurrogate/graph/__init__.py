@@ -7,6 +7,7 @@ from .activations import activation
 from .compiled import Compiled
 from .derivatives import chained, gradients, jacobian, scattered, transposed
 from .rewriting import flattened, substituted
+from .spreading import spread
 from .transforms import by_map, normalized, physical, transformed
 from .values import (
     NAN,
@@ -59,6 +60,7 @@ __all__ = [
     "physical",
     "rows",
     "scattered",
+    "spread",
     "substituted",
     "transformed",
     "transposed",

@@ -117,7 +117,7 @@ def _between(variables: Sequence[Value], y: Value) -> list[Value]:
 def _forward(node: Value, found: Mapping[Value, Value], count: int) -> Iterator[Value]:
     """The terms of a node's slopes, from those of its arguments."""
     match node.op:
-        case "dense":
+        case "dense" | "matmul":
             yield matmul(node.data.weights, found[node.args[0]])
         case "take":
             yield found[node.args[0]][_spread(node.data, count)]
@@ -135,7 +135,7 @@ def _backward(node: Value, delta: Value, count: int) -> Iterator[tuple[Value, Va
     """Each argument of a node, with the term that it receives."""
     first = node.args[0]
     match node.op:
-        case "dense":
+        case "dense" | "matmul":
             yield first, matmul(node.data.weights.T, delta)
         case "take":
             yield first, scattered(delta, node.data, first.width, count)

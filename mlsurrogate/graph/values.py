@@ -79,7 +79,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         result.args = tuple(args)
         if any(new.width != old.width for new, old in zip(args, self.args)):
             result.width = max(arg.width for arg in args)
-            result.peak = np.broadcast_to(self.peak, result.width)
+            result.peak = np.broadcast_to(self.peak, result.width) if self.kind == "i" else _ones(result.width)
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from .errors import ErrorScale
 from .members import MEMBERS, Member, Mixture, Polynomial, Process, Selection, Stack, Stored, Sum
-from .parts import Calibration, Field, Head
+from .parts import Calibration, Coordinates, Field, Head
 from .policies import describe
 from .region import Boundary
 from .report import HeadReport, Report
@@ -12,6 +12,7 @@ __all__ = [
     "MEMBERS",
     "Boundary",
     "Calibration",
+    "Coordinates",
     "ErrorScale",
     "Field",
     "Flags",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core import Transform
+from ..core import Ranges, Transform
 from ..core.arrays import Array
 from .members import Member, Mixture, Stack
 
@@ -70,3 +70,22 @@ class Field:
     basis: Array  # (coefficients, outputs served)
     outputs: Transform
     calibration: Calibration
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """Where a field's outputs lie. Output i * quantities + j is quantity j at point i."""
+
+    ranges: Ranges
+    points: Array  # (k, dimensions); there are none for a pointwise model, whose last inputs are the coordinates
+    shape: tuple[int, ...]  # of the values at one point: (), or (quantities,)
+
+    @property
+    def quantities(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def by_point(self, values: Array, axis: int = -1) -> Array:
+        """With the outputs, on this axis, parted into points and quantities if the training targets were."""
+        axis %= values.ndim
+        points = values.shape[axis] // self.quantities
+        return values.reshape(*values.shape[:axis], points, *self.shape, *values.shape[axis + 1 :])

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import Ranges, Transform
 from ..core.arrays import Array
 from ..core.maps import Sign
-from .parts import Field, Head
+from .parts import Coordinates, Field, Head
 from .region import Boundary
 from .relations import Relations
 from .report import Report
@@ -28,6 +28,8 @@ class Structure:
     flat: bool = False  # whether the training targets were 1-D: one output, or labels
     region: tuple[Boundary, ...] = ()  # a row outside any of these is flagged
     relations: Relations | None = None  # among the outputs
+    coordinates: Coordinates | None = None
+    source: Any = None  # the pointwise model whose heads these are, spread over the points
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached

@@ -16,6 +16,7 @@ from ..data.frames import Coders
 from ..graph import Compiled, Function, Value, argument
 from .evaluation import Evaluation, wired
 from .intervals import field_variance, interval, levels_for, variances
+from .pointwise import PointByPoint, some_ranges, spread_head
 from .policies import around, message, settled
 from .relations import Relations
 from .structure import Structure
@@ -25,6 +26,8 @@ BLOCK_VALUES = 2**20
 RELATED_ROWS = 2000  # in which relations among the outputs are sought
 RELATED_OUTPUTS = 300
 IN_LIBRARY = ("nan",)  # the policies that give NaN here, where `raise` can raise
+
+Runner = Compiled | PointByPoint
 
 
 class Flags(NamedTuple):
@@ -46,6 +49,26 @@ class Model(Structure):
     @cached_property
     def coders(self) -> Coders:
         return coders_for(self.inputs.kinds, len(self.inputs))
+
+    @property
+    def pointwise(self) -> "Model | None":
+        """The model of inputs and coordinates that serves this field, if one does. It may be this model itself."""
+        return self if self.coordinates is not None and not len(self.coordinates.points) else self.source
+
+    def at(self, points: Array) -> "Model":
+        """The field that this pointwise model gives at the points (k, dimensions)."""
+        assert self.coordinates is not None
+        count, quantities = len(self.inputs) - points.shape[1], len(self.outputs)
+        outputs = some_ranges(self.outputs, np.tile(np.arange(quantities), len(points)))
+        return replace(
+            self,
+            inputs=some_ranges(self.inputs, np.arange(count)),
+            outputs=replace(outputs, names=tuple(f"y{j}" for j in range(len(outputs)))),
+            heads=tuple(spread_head(head, count, points, quantities) for head in self.heads),
+            flat=False,
+            coordinates=replace(self.coordinates, points=points),
+            source=self,
+        )
 
     def row_blocks(self, count: int) -> list[slice]:
         """Cut a batch so that the memory in use does not grow with its length."""
@@ -125,7 +148,7 @@ class Model(Structure):
         return Function("variance", found.p, {"y": field_variance(self, variances(found))}).run_in_blocks(p)
 
     def _answers(
-        self, compiled: Compiled, x: Array, names: Sequence[str], levels: Array | None = None
+        self, compiled: Runner, x: Array, names: Sequence[str], levels: Array | None = None
     ) -> dict[str, Array]:
         """These results after the policies have acted on them."""
         count = len(x)
@@ -145,7 +168,7 @@ class Model(Structure):
         return answers
 
     def _answer_block(
-        self, compiled: Compiled, x: Array, out: dict[str, Array], levels: Array | None, first_row: int
+        self, compiled: Runner, x: Array, out: dict[str, Array], levels: Array | None, first_row: int
     ) -> str:
         """Fill `out`, and return what `warn` has to say. Only a block that fails the compiled check takes long."""
         x = self.inputs.wrapped(x)
@@ -177,18 +200,36 @@ class Model(Structure):
                 alternatives += [] if boundary.excludes else [f"boundary{i}"]
         return Compiled(Function("model", given, dict(results)), limits, alternatives)
 
+    def _point_by_point(self, point: Compiled, *names: str) -> PointByPoint:
+        """These results from the source, under this model's own limits."""
+        assert self.coordinates is not None
+        count = len(self.inputs)
+        widths = [len(self.outputs) * (count if name == "jacobian" else 1) for name in names]
+        ends = np.cumsum([count, *widths])
+        given = argument("p_and_results", ends[-1])
+        results = {name: given[start:stop] for name, start, stop in zip(names, ends, ends[1:])}
+        results["inputs"] = given[:count]
+        results |= {f"boundary{i}": boundary.distances(given[:count]) for i, boundary in enumerate(self.region)}
+        return PointByPoint(point, self.coordinates.points, count, names, self._compiled(given, results))
+
     @cached_property
-    def _values(self) -> Compiled:
+    def _values(self) -> Runner:
+        if self.source is not None:
+            return self._point_by_point(self.source._values, "raw")
         found = self._evaluation()
         return self._compiled(found.p, found.results())
 
     @cached_property
-    def _slopes(self) -> Compiled:
+    def _slopes(self) -> Runner:
+        if self.source is not None:
+            return self._point_by_point(self.source._slopes, "raw", "jacobian")
         found = self._evaluation()
         return self._compiled(found.p, found.results() | {"jacobian": found.jacobian()})
 
     @cached_property
-    def _ends(self) -> Compiled:
+    def _ends(self) -> Runner:
+        if self.source is not None:
+            return self._point_by_point(self.source._ends, "low", "high", "raw")
         count = len(self.inputs)
         given = argument("p_and_levels", count + len(levels_for(self, 0.5)))
         found = Evaluation(self, given[:count])
@@ -201,6 +242,8 @@ class Model(Structure):
     @cached_property
     def _clipped_values(self) -> Compiled | None:
         """A second try for a row that is wrapped or clipped, or None if none ever is."""
+        if self.source is not None:
+            return None
         if not (self.inputs.any_clips or self.inputs.any_periods or self.outputs.any_clips):
             return None
         x = argument("x", len(self.inputs))

@@ -162,7 +162,7 @@ def taught(
         student = lesson.student(WORK * max(1 / len(chosen), LEAST_SHARE), room / (len(chosen) - done))
         room -= student.n_links
         heads[i] = Head.of(heads[i].inputs, (student,), heads[i].outputs, heads[i].calibration)
-    return replace(model, heads=tuple(heads))
+    return replace(model, heads=tuple(heads), source=None)
 
 
 @dataclass(frozen=True, eq=False)

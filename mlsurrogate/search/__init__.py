@@ -1,5 +1,6 @@
 """Everything automatic: validation, the choice of maps and networks, growth, pruning, ensembles and fields."""
 
 from .build import Build
+from .curves import FieldBuild
 
-__all__ = ["Build"]
+__all__ = ["Build", "FieldBuild"]

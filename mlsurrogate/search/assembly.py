@@ -62,6 +62,19 @@ def assemble(
     return replace(model, report=told, field=field)
 
 
+def out_of_fold(plan: Plan, searches: Sequence[Search], model: Model) -> Array:
+    """The outputs of a model without a basis at the plan's rows, as if it had not been trained on them; or NaN."""
+    values = np.full((len(plan.data.x), len(model.tail)), np.nan)
+    start = 0
+    for part, search, head in zip(plan.parts, searches, model.heads):
+        rows, predicted = _out_of_fold(search, head)
+        values[part.rows[rows], start : start + len(part.slots)] = predicted
+        start += len(part.slots)
+    values[:, start:] = list(plan.constants.values())
+    with np.errstate(all="ignore"):
+        return model.combine(values)
+
+
 def _predictable(search: Search) -> bool:
     size = rms(search.problem.scale.forward(search.problem.y))
     return bool(rms(search.result.estimate.errors) < UNPREDICTABLE * size)

@@ -77,7 +77,10 @@ class Build:
         searches = self.last_round.searches
         if len(self.history) > 1 and all(search.learned for search in searches):
             return None
-        return assemble(self.plan, searches, time.monotonic() - self.started, self.history, False)
+        return self.of_last_round()
+
+    def of_last_round(self) -> Model:
+        return assemble(self.plan, self.last_round.searches, time.monotonic() - self.started, self.history, False)
 
     def share_done(self) -> float:
         shares = [1.0 if s.learned else min(s.spent / s.budget, 0.99) for s in self.searches]

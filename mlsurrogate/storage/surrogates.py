@@ -1,7 +1,7 @@
 """A model and its settings as the document and arrays of a model folder. docs/format.md describes the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..core.columns import POLICIES
 from ..core.kinds import ENCODINGS, Kind
 from ..core.text import listing
 from ..data import Settings
-from ..model import MEMBERS, Boundary, Calibration, Field, Head, HeadReport, Member, Model, Report
+from ..model import MEMBERS, Boundary, Calibration, Coordinates, Field, Head, HeadReport, Member, Model, Report
 from ..model.parts import COVERAGES
 from ..model.relations import Relations
 from . import folder
@@ -64,7 +64,7 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     document: dict[str, Any] = {"flat": model.flat, "named": [model.inputs.named, model.outputs.named]}
     for ranges in (model.inputs, model.outputs):
         key = SIDES[ranges.side]
-        if short := out.lists(key, {name: getattr(ranges, attribute) for attribute, name in RANGE_KEYS.items()}):
+        if short := out.lists(key, _range_lists(ranges)):
             stanzas = zip(zip(*short.values()), _maptypes(model, ranges))
             document[key] = [
                 {"number": j, **dict(zip(short, values)), "maptype": maptype}
@@ -84,9 +84,20 @@ def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     if model.relations is not None:
         document["relations"] = {"columns": model.relations.columns.tolist()}
         out.keep("relations", **{key: value for key, value in vars(model.relations).items() if key != "columns"})
+    if (coordinates := model.coordinates) is not None:
+        document["coordinates"] = {"shape": list(coordinates.shape)}
+        document["coordinates"] |= out.lists("coordinates", _range_lists(coordinates.ranges))
+        out.keep("coordinates", points=coordinates.points)
+    if model.source is not None:
+        document["source"], arrays = encode(model.source)
+        out.keep("source", **arrays)
     document["members"] = out.members
     document["report"] = out.report(report)
     return document, out.arrays
+
+
+def _range_lists(ranges: Ranges) -> dict[str, Any]:
+    return {name: getattr(ranges, attribute) for attribute, name in RANGE_KEYS.items()}
 
 
 class _Encoder:
@@ -198,7 +209,24 @@ def decode(document: Table, arrays: Mapping[str, Array]) -> Model:
     relations = None
     if "relations" in document:
         relations = _Part("relations", document["relations"], arrays).relations(len(outputs))
-    return Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]), region, relations)
+    model = Model(inputs, outputs, tuple(heads), report, field, classes, bool(document["flat"]), region, relations)
+    return _with_coordinates(model, document, arrays) if "coordinates" in document else model
+
+
+def _with_coordinates(model: Model, document: Table, arrays: Mapping[str, Array]) -> Model:
+    part = _Part("coordinates", document["coordinates"], arrays)
+    ranges = _checked_ranges(part, "input", True, [])
+    points = part.array("points", (-1, len(ranges)))
+    coordinates = Coordinates(ranges, points, tuple(part.array("shape", dtype=int).tolist()))
+    fits = max(len(points), 1) * coordinates.quantities == len(model.outputs)
+    source = None
+    if "source" in document:
+        own = {name.removeprefix("source."): array for name, array in arrays.items() if name.startswith("source.")}
+        source = decode({**document["source"], "format": document["format"]}, own)
+        fits &= (len(source.inputs), len(source.outputs)) == (len(model.inputs) + len(ranges), coordinates.quantities)
+    if not fits:
+        raise ValueError("the coordinates do not fit the inputs and the outputs")
+    return replace(model, coordinates=coordinates, source=source)
 
 
 def _in_order(key: str, stanzas: Sequence[Table]) -> list[Table]:
@@ -224,7 +252,11 @@ def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool
     key = SIDES[side]
     stanzas = _in_order(key, document.get(key, []))
     table = {name: [stanza[name] for stanza in stanzas] for name in RANGE_KEYS.values() if stanzas}
-    part = _Part(key, table, arrays)
+    kinds = document.get("kinds", []) if side == "input" else []
+    return _checked_ranges(_Part(key, table, arrays), side, named, kinds)
+
+
+def _checked_ranges(part: "_Part", side: str, named: bool, kind_stanzas: Sequence[Table]) -> Ranges:
     names = part.array("name", dtype=str)
     policies, in_log = part.array("out_of_sample", names.shape, str), part.array("even_in_log", names.shape, bool)
     for policy in set(policies.tolist()):
@@ -237,7 +269,7 @@ def _ranges(document: Table, arrays: Mapping[str, Array], side: str, named: bool
         np.minimum(part.array("quiet_min", names.shape), low),
         np.maximum(part.array("quiet_max", names.shape), high),
     )
-    kinds = _kinds(document.get("kinds", []) if side == "input" else [], len(names))
+    kinds = _kinds(kind_stanzas, len(names))
     return Ranges(side, tuple(names.tolist()), bool(named), policies, low, high, *quiet, in_log, kinds)
 
 

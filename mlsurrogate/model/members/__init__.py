@@ -5,10 +5,11 @@ from .combinations import Mixture, Sum
 from .polynomial import Polynomial
 from .process import Process
 from .selection import Selection
+from .spread import Spread
 from .stack import Stack
 
 MEMBERS: dict[str, type[Member]] = {
-    member.kind: member for member in (Stack, Process, Polynomial, Selection, Sum, Mixture)
+    member.kind: member for member in (Stack, Process, Polynomial, Selection, Sum, Mixture, Spread)
 }
 
-__all__ = ["MEMBERS", "Member", "Mixture", "Polynomial", "Process", "Selection", "Stack", "Stored", "Sum"]
+__all__ = ["MEMBERS", "Member", "Mixture", "Polynomial", "Process", "Selection", "Spread", "Stack", "Stored", "Sum"]
