@@ -4,6 +4,7 @@ import copy
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -113,6 +114,8 @@ class Estimator(Parameters):
             known = origin.pointwise.at(curves.points if curves.runs is None else curves.points[:1])
             like = Columns(known.inputs, known.outputs, None)
         data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, like)
+        if curves is not None:
+            curves.check(len(data.outputs))
         if any(places):
             surrogates.check_savable(data.classes)
         build = FieldBuild(data, curves, chosen, options, origin, freeze_structure)
@@ -299,6 +302,13 @@ class Regressor(Estimator):
         rows, single = self.rows(x)
         low, high = (self._shaped(end[0] if single else end) for end in self.model_.interval(rows, coverage))
         return low, high
+
+    @property
+    def pointwise_(self) -> "Regressor":
+        """The model of one point of a field, whose last inputs are the coordinates."""
+        if (pointwise := self._built.pointwise) is None:
+            raise AttributeError("this model is not a field that is served pointwise")
+        return self._holding(pointwise, replace(self.settings_, inputs=None, outputs=None))
 
     @classmethod
     def from_config(cls, path: PathLike, **settings: Any) -> "Regressor":

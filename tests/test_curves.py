@@ -1,11 +1,19 @@
 """Curves and fields whose features move, against the formulas that made them."""
 
 import pickle
+import runpy
+import shlex
+from copy import copy
 
 import numpy as np
+import onnxruntime
 import pytest
+from exported import run_c
+from matplotlib.figure import Figure
 
 import mlsurrogate as ms
+from mlsurrogate.cli import main
+from mlsurrogate.search.curves import telling_rows
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0, 1, (40, 2))
@@ -70,10 +78,10 @@ def test_coordinates_outside_their_range_are_flagged(model):
 
 def test_a_stored_curve_predicts_the_same(model, tmp_path):
     model.save(tmp_path)
-    for copy in (ms.load(tmp_path), pickle.loads(pickle.dumps(model))):
-        assert np.array_equal(copy.predict(NEW), model.predict(NEW))
-        assert np.array_equal(copy.predict(NEW, coordinates=BETWEEN), model.predict(NEW, coordinates=BETWEEN))
-        assert np.array_equal(copy.predict_interval(NEW), model.predict_interval(NEW))
+    for twin in (ms.load(tmp_path), pickle.loads(pickle.dumps(model))):
+        assert np.array_equal(twin.predict(NEW), model.predict(NEW))
+        assert np.array_equal(twin.predict(NEW, coordinates=BETWEEN), model.predict(NEW, coordinates=BETWEEN))
+        assert np.array_equal(twin.predict_interval(NEW), model.predict_interval(NEW))
 
 
 def test_a_build_goes_on_from_a_recorded_curve(model, recorded):
@@ -81,14 +89,67 @@ def test_a_build_goes_on_from_a_recorded_curve(model, recorded):
     assert miss(resumed.predict(NEW, coordinates=BETWEEN), front(NEW, BETWEEN)) < 0.01
 
 
-def test_the_graph_for_the_exports_gives_what_the_library_does(model):
-    from mlsurrogate.model import describe
+@pytest.mark.parametrize("points", [20, 700])
+def test_the_c_of_a_curve_gives_what_the_library_does_also_in_blocks(model, points, tmp_path):
+    other = copy(model)
+    other.model_ = model.model_.pointwise.at(np.linspace(0, 1, points)[:, None])
+    x = NEW[:3]
+    export = ms.export.to_c(other, tmp_path / "front", coverage=0.9 if points == 20 else None)
+    y = model.predict(x, coordinates=np.linspace(0, 1, points))
+    assert run_c(export, "front_predict", x, points)[0] == pytest.approx(y, abs=1e-9)
+    both = run_c(export, "front_jacobian", x, 3 * points, further=[points])[0]
+    assert both[:, points:] == pytest.approx(other.jacobian(x).reshape(3, -1), abs=1e-7)
+    if points == 20:
+        ends = run_c(export, "front_interval", x, 60, further=[20, 40])[0]
+        assert ends[:, 20:] == pytest.approx(np.hstack(other.predict_interval(x)), abs=1e-7)
 
-    whole = describe(model.model_, jacobian=True, coverage=0.9)
-    y, slopes, low, high = whole.only("y", "jacobian", "low", "high").run(NEW[:3])
-    assert y == pytest.approx(model.predict(NEW[:3]), abs=1e-9)
-    assert slopes.reshape(3, 60, 2) == pytest.approx(model.jacobian(NEW[:3]), abs=1e-7)
-    assert np.array([low, high]) == pytest.approx(np.array(model.predict_interval(NEW[:3])), abs=1e-7)
+
+def test_the_other_exports_of_a_curve_give_what_the_library_does(model, tmp_path):
+    y = pytest.approx(model.predict(NEW), abs=1e-9)
+    ms.export.to_python(model, tmp_path / "front.py")
+    assert runpy.run_path(str(tmp_path / "front.py"))["predict"](NEW) == y
+    ms.export.to_onnx(model, tmp_path / "front.onnx", precision="float64")
+    session = onnxruntime.InferenceSession(str(tmp_path / "front.onnx"), providers=["CPUExecutionProvider"])
+    assert session.run(None, {session.get_inputs()[0].name: NEW})[0] == y
+    assert y == np.array(ms.export.to_casadi(model)(NEW.T)).T
+    assert model.pointwise_.predict(np.column_stack([NEW, np.full(30, T[7])])) == pytest.approx(
+        model.predict(NEW)[:, 7]
+    )
+
+
+def test_the_command_line_predicts_at_other_coordinates(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("runs.csv", np.hstack([X, wave(X, T[::10])]), delimiter=",", header="a,b,c,d,e,f,g,h", comments="")
+    np.savetxt("t.csv", T[::10], header="t", comments="")
+    assert (
+        main(shlex.split("build runs.csv wave --inputs a b --outputs c d e f g h --coordinates t.csv --effort fast"))
+        == 0
+    )
+    np.savetxt("t.csv", [0.3, 0.4], header="t", comments="")
+    assert main(shlex.split("predict wave runs.csv --coordinates t.csv -o out.csv")) == 0
+    assert ms.read_table("out.csv")[["y0", "y1"]].values == pytest.approx(wave(X, np.array([0.3, 0.4])), abs=0.01)
+
+
+def test_the_pictures_hold_the_predictions(model):
+    ax = ms.plots.curves(model, NEW[:2], front(NEW[:2]), ax=Figure().subplots())
+    assert ax.lines[2].get_ydata() == pytest.approx(model.predict(NEW[1]))
+    assert np.array_equal(ax.lines[3].get_xydata(), np.column_stack([T, front(NEW[1])]))
+    mesh = np.random.default_rng(2).uniform(0, 1, (50, 2))
+    plane = fit(X, X @ mesh.T, coordinates=mesh)
+    ax = ms.plots.field(plane, NEW[0], ax=Figure().subplots())
+    assert np.asarray(ax.collections[0].get_array()) == pytest.approx(mesh @ NEW[0], abs=1e-4)
+    assert plane.predict(NEW, coordinates=[[0.4, 0.6]])[:, 0] == pytest.approx(NEW @ [0.4, 0.6], abs=1e-4)
+
+
+def test_shared_points_may_hold_several_quantities_and_have_gaps_in_every_run():
+    def both(x):
+        return np.stack([wave(x), 5 + x[:, 1:] * T], axis=2)
+
+    y = np.where(np.random.default_rng(3).random((40, 60, 2)) < 0.1, np.nan, both(X))
+    gappy = fit(X, y, coordinates=T, missing="drop")
+    assert gappy.predict(NEW) == pytest.approx(both(NEW), abs=0.01)
+    assert gappy.jacobian(NEW[0]).shape == (60, 2, 2)
+    assert gappy.score(NEW, both(NEW)) > 0.9
 
 
 def test_runs_may_have_their_own_coordinates_several_quantities_and_gaps(tmp_path):
@@ -125,8 +186,6 @@ def test_a_field_that_a_basis_serves_keeps_it_and_is_interpolated():
 
 
 def test_a_long_field_is_trained_on_points_that_favour_where_it_changes():
-    from mlsurrogate.search.curves import telling_rows
-
     values = front(X, np.linspace(0, 1, 10_000)).reshape(-1, 1)
     rows, weight = telling_rows(values, np.arange(40).repeat(10_000), 20_000, np.random.default_rng(0))
     steep = np.abs(values[:, 0]) < 0.9

@@ -53,18 +53,21 @@ class Curves:
     def quantities(self) -> int:
         return self.shape[0] if self.shape else 1
 
+    def check(self, outputs: int) -> None:
+        """Raise unless the table that `read_curves` gave has a value for each point."""
+        if self.runs is None and outputs != len(self.points) * self.quantities:
+            raise ValueError(
+                f"y has {outputs // self.quantities} points a run, but there are {len(self.points)} coordinates; give "
+                "y the shape (runs, points) or (runs, points, quantities)"
+            )
+
 
 def read_curves(y: Any, coordinates: Any, missing: str) -> tuple[Any, Curves]:
     """A table with one row a run, of all its values, or of their means if runs differ in their points; and the rest."""
     if not is_per_run(coordinates):
         points = read_points(coordinates)
-        shape = np.shape(y) if hasattr(y, "shape") else _floats(y, "y").shape
-        if len(shape) not in (2, 3) or shape[1] != len(points):
-            raise ValueError(
-                f"y has shape {shape}, but there are {len(points)} coordinates; it needs the shape "
-                f"(runs, {len(points)}) or (runs, {len(points)}, quantities)"
-            )
-        return flat_runs(y), Curves(points, shape[2:])
+        y = _floats(y, "y") if isinstance(y, list | tuple) else y
+        return flat_runs(y), Curves(points, getattr(y, "shape", ())[2:3])
     if len(y) != len(coordinates):
         raise ValueError(f"y has {len(y)} runs but coordinates has {len(coordinates)}; give one array of each a run")
     dimensions = read_points(coordinates[0]).shape[1]
@@ -87,4 +90,4 @@ def read_curves(y: Any, coordinates: Any, missing: str) -> tuple[Any, Curves]:
 
 def flat_runs(y: Any) -> Any:
     """Values (runs, points, quantities) as a table. Anything else stays as it is."""
-    return np.reshape(y, (len(y), -1)) if y is not None and np.ndim(y) == 3 else y
+    return np.asarray(y).reshape(len(y), -1) if getattr(y, "ndim", 0) == 3 else y

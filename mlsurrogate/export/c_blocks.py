@@ -121,9 +121,9 @@ class _Blocks:
             weights, (h,) = node.data.weights[units], node.args
             if count <= BLOCK:
                 return matmul(weights, self.parameter(h))[order * count + columns % count]
-            points, places = np.unique(columns % count, return_inverse=True)  # of a field that is served pointwise
+            points, among = np.unique(columns % count, return_inverse=True)  # of a field that is served pointwise
             read = self.picked(h, np.arange(h.width).reshape(-1, count)[:, points].ravel())
-            return matmul(weights, read)[order * len(points) + places]
+            return matmul(weights, read)[order * len(points) + among]
         if node.op == "join":
             starts = np.cumsum([0, *(part.width for part in node.args)])
             owners = np.searchsorted(starts, columns, side="right") - 1

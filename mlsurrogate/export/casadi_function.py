@@ -117,6 +117,9 @@ class _Expressions:
                 return ca.vec(a[node.data.tolist()])
             case "dense":
                 return ca.densify(ca.mtimes(ca.sparsify(ca.DM(node.data.weights)), a) + args[1])
+            case "matmul":  # CasADi's matrices are in column-major order
+                weights = ca.sparsify(ca.DM(node.data.weights.T))
+                return ca.vec(ca.densify(ca.mtimes(ca.reshape(a, -1, weights.size1()), weights)))
             case "call":
                 return self.results(node.data, a)[0]
             case "negative":

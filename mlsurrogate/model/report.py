@@ -57,6 +57,9 @@ class Report(Tabular):
                 [f"median of {len(self.names)}", f"{np.median(self.error):.2e}", "", f"{np.median(self.rmse):.3g}"]
             )
         heads = [[h.serves, h.network, str(h.links), f"{h.seconds:.1f}", h.reason, h.maps] for h in self.heads]
+        if len(self.names) > LISTED and len(rest := self.heads[LISTED // 4 :]) > 1:  # a field's lesser heads
+            links, seconds = sum(h.links for h in rest), sum(h.seconds for h in rest)
+            heads[LISTED // 4 :] = [[f"and {len(rest)} more", "", str(links), f"{seconds:.1f}", "", ""]]
         return [
             [["output", "error", "scale", "rmse"], *outputs],
             [["head", "network", "links", "seconds", "stopped", "maps"], *heads],
