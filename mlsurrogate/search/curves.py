@@ -30,7 +30,7 @@ POINTS_PER_RUN = 40
 FEWEST_ROWS = 4000
 MOST_ROWS = 100_000
 SIZEABLE = 0.01  # the error of a field's columns from which the pointwise form is tried
-HOPELESS = 0.1  # the error from which it is tried at the first look
+HOPELESS = 0.05  # the error from which it is tried at the first look
 FIRST_LOOK = 0.15  # of their work
 CLEAR_LEAD = 3.0  # with which the pointwise form makes the rest of their work pointless
 FEW_COMPONENTS = 4  # which describe a field whose features stay in place
@@ -140,8 +140,11 @@ class FieldBuild:
 
     def _challenge(self, columns: Build, least: float) -> Generator[Round, None, bool]:
         """Try the pointwise form if the columns leave at least this error. Return whether it leads clearly."""
+        least = max(least, self.settings.target_error or 0)
+        if columns.history[-1][1] < least or time.monotonic() > columns.deadline:  # which is quick to tell
+            return False
         error = self._error(columns.of_last_round())
-        if error < max(least, self.settings.target_error or 0) or time.monotonic() > columns.deadline:
+        if error < least:
             return False
         yield from self._pointwise_rounds(error)
         return self.pointwise is not None and CLEAR_LEAD * self._error(self.pointwise.model()) < error
