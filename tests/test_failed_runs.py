@@ -69,6 +69,14 @@ def test_resuming_elsewhere_keeps_the_flag_where_runs_failed(tmp_path):
     assert flagged(model, np.array([[0.5, 0.5, 0.5], [0.8, 0.8, 0.5]])).tolist() == [False, True]
 
 
+def test_resuming_adds_a_second_place_where_runs_failed_to_the_first(tmp_path):
+    x, more = inputs(100), inputs(100, 3) * [0.7, 1, 1]
+    fast(x, np.where(x[:, 0] > 0.7, -999, truth(x)), checkpoint_address=tmp_path)
+    model = fast(more, np.where(more[:, 1] > 0.7, -999, truth(more)), checkpoint_to_start_build_from=tmp_path)
+    places = np.array([[0.4, 0.4, 0.5], [0.82, 0.4, 0.5], [0.4, 0.82, 0.5]])
+    assert flagged(model, places).tolist() == [False, True, True]
+
+
 @pytest.mark.parametrize("failure", [-999.0, np.nan])
 def test_runs_that_failed_here_and_there_flag_nothing(failure):
     x = inputs(150)

@@ -75,10 +75,11 @@ def _answered_rows(model: Model, data: Dataset, count: int, rng: "np.random.Gene
 
 
 def _keep_boundaries(plan: Plan, model: Model) -> None:
-    """What the stored model did not answer for stays flagged, unless a new run lies there."""
-    found = {(boundary.reason, *boundary.inputs.columns) for boundary in plan.region.boundaries}
-    kept = [old for old in model.region if (old.reason, *old.inputs.columns) not in found]
-    kept = [old for old in kept if old.excludes and not old.beyond(plan.data.x).any()]
+    """What the stored model did not answer for stays flagged, unless a new run gave a result there."""
+    found = {(new.reason, new.centres.tobytes(), *new.inputs.columns) for new in plan.region.boundaries}
+    kept = [old for old in model.region if (old.reason, old.centres.tobytes(), *old.inputs.columns) not in found]
+    obtained = plan.data.x[~np.isnan(plan.data.y).all(axis=1)]
+    kept = [old for old in kept if old.excludes and not old.beyond(obtained).any()]
     plan.region = replace(plan.region, boundaries=(*plan.region.boundaries, *kept))
 
 
