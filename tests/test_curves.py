@@ -56,11 +56,18 @@ def test_a_plain_fit_finds_a_front_that_moves_and_reports_its_error():
     assert len(str(plain.report_).splitlines()) < 18
 
 
+def test_a_cap_on_links_that_cuts_the_basis_short_is_met_pointwise():
+    small = fit(X, front(X), links_maximum_number=100)
+    assert small.n_links_ <= 100
+    assert miss(small.predict(NEW), front(NEW)) < 0.02
+
+
 def test_a_curve_is_predicted_between_its_points_with_slopes_and_a_band(model):
     truth = front(NEW, BETWEEN)
     assert miss(model.predict(NEW, coordinates=BETWEEN), truth) < 0.01
     assert model.predict(NEW, coordinates=T) == pytest.approx(model.predict(NEW), abs=1e-9)
     assert model.predict(NEW[0], coordinates=BETWEEN).shape == (37,)
+    assert model.jacobian(NEW[:0], coordinates=BETWEEN).shape == (0, 37, 2)
     steps = [[model.predict(NEW + sign * h, coordinates=BETWEEN) for sign in (1, -1)] for h in 1e-6 * np.eye(2)]
     slopes = np.stack([(up - down) / 2e-6 for up, down in steps], axis=2)
     assert model.jacobian(NEW, coordinates=BETWEEN) == pytest.approx(slopes, abs=1e-4)
@@ -68,6 +75,11 @@ def test_a_curve_is_predicted_between_its_points_with_slopes_and_a_band(model):
     at_front = np.abs(truth) < 0.7
     assert ((low <= truth) & (truth <= high))[at_front].mean() > 0.75
     assert np.mean(high - low) < 0.1
+
+
+def test_new_runs_are_suggested_for_a_curve(model):
+    left = X[:, 0] < 0.6
+    assert ms.analysis.suggest_samples(model, X[left], front(X[left]), 1)[0, 0] > 0.6
 
 
 def test_coordinates_outside_their_range_are_flagged(model):
@@ -199,6 +211,7 @@ def test_a_long_field_is_trained_on_points_that_favour_where_it_changes():
     [
         (front(X), T[1:], "there are 59 coordinates"),
         (front(X), np.where(T > 0.5, np.nan, T), "must be finite"),
+        (front(X), 0 * T, "all coordinates are the same"),
         (list(front(X)), [T] * 39, "y has 40 runs but coordinates has 39"),
         (list(front(X)), [T] * 39 + [T[1:]], "run 39 of y has shape"),
     ],

@@ -54,7 +54,9 @@ class Curves:
         return self.shape[0] if self.shape else 1
 
     def check(self, outputs: int) -> None:
-        """Raise unless the table that `read_curves` gave has a value for each point."""
+        """Raise unless the table that `read_curves` gave has a value for each point, and the points differ."""
+        if (self.points == self.points[0]).all():
+            raise ValueError("all coordinates are the same; give at least two different points, or no coordinates")
         if self.runs is None and outputs != len(self.points) * self.quantities:
             raise ValueError(
                 f"y has {outputs // self.quantities} points a run, but there are {len(self.points)} coordinates; give "

@@ -20,6 +20,7 @@ from ..core.arrays import Array, blocks
 
 NAN = -(2**31)  # the integer that stands for no value
 BLOCK_VALUES = 2**20  # in all nodes of a graph together, while it runs on a block of rows
+MOST_VALUES = 2**25  # likewise, where a few rows hold more than that
 FEW_READ = 2 / 3  # a layer that reads no more than this share of its inputs picks them out first
 REDUCTIONS = ("max", "sum", "any", "all")
 TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "isfinite", "isnan", "any", "all"}
@@ -167,7 +168,9 @@ class Function:
     def run_in_blocks(self, x: Array) -> Array:
         """The first result on any number of rows, in memory that does not grow with them."""
         result = np.empty((len(x), self.result.width))
-        for block in blocks(len(x), max(BLOCK_VALUES // sum(node.width for node in self.nodes), 64)):
+        width = sum(node.width for node in self.nodes)
+        fewest = min(64, MOST_VALUES // width + 1)  # which pay for loading a matrix
+        for block in blocks(len(x), max(BLOCK_VALUES // width, fewest)):
             result[block] = self.run(x[block])[0]
         return result
 

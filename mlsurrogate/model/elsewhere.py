@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from math import prod
 from operator import add
 
 import numpy as np
@@ -57,13 +58,13 @@ class Elsewhere:
 
     def _moved(self, values: Array, stencil: int = 0) -> Array:
         """From the model's outputs (n, m, ...) to those at the points."""
-        shape = values.shape
-        values = values.reshape(len(values), shape[1] // self.coordinates.quantities, -1)
+        shape, quantities = values.shape, self.coordinates.quantities
+        values = values.reshape(len(values), shape[1] // quantities, quantities * prod(shape[2:]))
         if self.field.pointwise is None:
             neighbours, weights = self._stencils[stencil]
             values = reduce(add, (values[:, near] * weight[:, None] for near, weight in zip(neighbours.T, weights.T)))
         values = np.where(self._lost, np.nan, values)
-        return values.reshape(len(values), len(self.points) * self.coordinates.quantities, *shape[2:])
+        return values.reshape(len(values), len(self.points) * quantities, *shape[2:])
 
     def _check(self) -> None:
         if said := self.coordinates.ranges.message(self.points):

@@ -141,7 +141,9 @@ class FieldBuild:
     def _challenge(self, columns: Build, least: float) -> Generator[Round, None, bool]:
         """Try the pointwise form if the columns leave at least this error. Return whether it leads clearly."""
         least = max(least, self.settings.target_error or 0)
-        if columns.history[-1][1] < least or time.monotonic() > columns.deadline:  # which is quick to tell
+        # The running error is quick to tell, but leaves out the components that a cap on links has no room for.
+        small = columns.history[-1][1] < least and not self.settings.links_maximum_number
+        if small or time.monotonic() > columns.deadline:
             return False
         error = self._error(columns.of_last_round())
         if error < least:

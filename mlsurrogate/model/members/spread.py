@@ -10,6 +10,8 @@ from ...core.arrays import Array
 from ...graph import Function, Value, argument, gather, rows, spread
 from .base import Member, Stored
 
+SAMPLED_POINTS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Spread(Member):
@@ -40,6 +42,17 @@ class Spread(Member):
 
     def variance(self, n: Value) -> Value:
         return self._at_points(self.member.variance, n)
+
+    def deviations(self, n: Array) -> Array:
+        """The standard deviations at a few of the points, each of which stands for those that follow it."""
+        step = -(-len(self.points) // SAMPLED_POINTS)
+        points = self.points[::step]
+        long = np.empty((len(n), len(points), self.member.inputs))
+        long[..., ~self.is_coordinate] = n[:, None]
+        long[..., self.is_coordinate] = points
+        found = np.linalg.norm(self.member.deviations(long.reshape(len(n) * len(points), self.member.inputs)), axis=2)
+        found = found.reshape(len(n), len(points), self.member.outputs).swapaxes(1, 2)
+        return found[..., np.arange(len(self.points)) // step].reshape(len(n), self.outputs, 1)
 
     def _at_points(self, graph: Callable[[Value], Value], n: Value) -> Value:
         count = len(self.points)
