@@ -102,6 +102,23 @@ def summarize(comparisons):
     )
 
 
+def draw_ratios(by_size, path):
+    """For each size, the ratios of all functions in rising order."""
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(7.5, 3.6), layout="constrained").subplots()
+    for size, comparisons in by_size.items():
+        ratios = np.sort([comparison.ratio for comparison in comparisons])
+        axes.plot(np.linspace(0, 100, len(ratios)), ratios, ".-", label=f"{size} runs ({len(ratios)} functions)")
+    axes.axhline(1, color="0.3", linewidth=1)
+    axes.set(yscale="log", xlabel="Functions, from our worst to our best (%)", ylabel="Best peer's error / ours")
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.figure.savefig(path, dpi=130)
+
+
 def tune(assignments):
     pairs = (assignment.split("=", 1) for assignment in assignments)
     tuning.TUNED = replace(tuning.TUNED, **{name: ast.literal_eval(value) for name, value in pairs})
@@ -115,11 +132,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of our builds")
     parser.add_argument("--jobs", type=int, default=1, help="functions to run at once")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="fields of search/tuning.py")
+    parser.add_argument("--picture", help="a .png or .svg of the ratios")
     options = parser.parse_args()
     known = names(output_dimension=1)
     chosen = options.only or known
     if not set(chosen) <= set(known):
         parser.error(f"the functions are: {', '.join(known)}")
+    by_size = {}
     with ProcessPoolExecutor(options.jobs, initializer=tune, initargs=(options.set,)) as pool:
         for size in options.size:
             print(f"\n{size:<26}{'error':>9}{'seconds':>9}   {'best peer':<18}{'error':>9}{'seconds':>9}{'ratio':>13}")
@@ -133,6 +152,9 @@ def main():
                     comparisons.append(comparison)
             if comparisons:
                 summarize(comparisons)
+                by_size[size] = comparisons
+    if options.picture:
+        draw_ratios(by_size, options.picture)
 
 
 if __name__ == "__main__":
