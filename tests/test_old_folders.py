@@ -9,13 +9,13 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import HERE, NEW, X, Y, error, side, small, small_classifier, truth, two_outputs
+from toys import HERE, NEW, X, Y, error, members, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
 from mlsurrogate.storage.folder import FORMAT, read_toml
 
 FORMATS = sorted((HERE / "data").glob("format-*"))
-KINDS = ["regressor", "designed", "field", "classifier", "quantized", "bezier"]
+STORED = [path.parent for folder in FORMATS for path in sorted(folder.glob("*/model.toml"))]
 ROWS = np.array([[0.2, 0.3, 0.5], [0.6, 0.25, 0.15]])  # inside the toy's ranges, and on the simplex
 
 every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -41,10 +41,9 @@ def assert_answers_as_then(model, folder, name):
             assert_allclose(now[method], values, rtol=1e-10, atol=1e-11, err_msg=method)
 
 
-@every_format
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_model_answers_as_it_did_and_survives_another_save(folder, kind, tmp_path):
-    model = ms.load(folder / kind)
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_model_answers_as_it_did_and_survives_another_save(path, tmp_path):
+    folder, kind, model = path.parent, path.name, ms.load(path)
     assert_answers_as_then(model, folder, kind)
     model.save(tmp_path)
     assert_answers_as_then(ms.load(tmp_path), folder, kind)
@@ -76,6 +75,26 @@ def test_a_checkpoint_is_read_and_resumed(folder, tmp_path):
     assert len(ms.read_checkpoint(steps)) > len(entries)
 
 
+def with_other_members():
+    """A polynomial and a Gaussian process, for runs that keep a relation."""
+    rng = np.random.default_rng(0)
+    x = rng.dirichlet([3, 3, 3], 60)
+    rough = np.cos(25 * np.hypot(x[:, 0] - 0.3, x[:, 1] - 0.3)) * np.sin(12 * x[:, 2])
+    model = ms.Regressor(effort="fast").fit(x, np.column_stack([x[:, 0] ** 2 - x[:, 1], rough]))
+    assert {"polynomial", "process"} <= {member.kind for member in members(model)}
+    assert model.model_.region
+    return model
+
+
+def with_kinds_of_input():
+    """A category, an angle, and outputs that sum to one."""
+    x = np.column_stack([X[:, :2], np.resize([0.15, 0.5, 0.8], len(X))])
+    inputs = ["a", ms.Column("b", period=1), ms.Column("c", levels=[0.15, 0.5, 0.8])]
+    parts = np.exp(np.column_stack([x[:, 0], np.sin(2 * np.pi * x[:, 1]), x[:, 2]]))
+    model = ms.Regressor(inputs=inputs, effort="fast", links_maximum_number=90)
+    return model.fit(x, parts / parts.sum(axis=1, keepdims=True))
+
+
 def record(folder):
     """Write one small model of each kind, and what it answers."""
     folder.mkdir()
@@ -91,6 +110,8 @@ def record(folder):
         "classifier": small_classifier(layers=[2, 2]).fit(X, np.where(side(X), "high", "low")),
         "quantized": ms.quantize(small().fit(X, Y), bits=12, x=X[:60], y=Y[:60]),
         "bezier": ms.BezierSimplex(degree=2, uniformize=True).fit(shares, two_outputs(shares)),
+        "members": with_other_members(),
+        "kinds": with_kinds_of_input(),
     }
     for kind, model in models.items():
         model.save(folder / kind)
