@@ -238,6 +238,8 @@ class Validator:
 
     def standardized(self, evidence: Evidence, partition: int = 0) -> Array:
         """The errors (scored rows, k) out of fold, each in units of its own deviation; NaN where unknown."""
+        if not self.problem.regression:
+            return self.problem.probabilities(evidence.predictions[partition]) - self.problem.y[self.scored]
         truth = self.problem.samples(np.arange(0), evidence.target, self.scored).y
         noise = evidence.noise / self.problem.weight[self.scored, None]
         return (evidence.predictions[partition] - truth) / np.sqrt(noise + evidence.variances[partition] + TINY)
