@@ -60,8 +60,12 @@ def rank(fit: Fit, tuning: Tuning) -> float:
 
 def cross_checked(validator: Validator, ranked: Sequence[Fit]) -> dict[Fit, Fit]:
     """From each fit with its estimate raised by what the others show, to the fit as it was."""
-    floors = validator.contradictions([fit.estimate for fit in ranked])
-    return {replace(fit, estimate=validator.at_least(fit.estimate, floor)): fit for fit, floor in zip(ranked, floors)}
+    estimates = [fit.estimate for fit in ranked]
+    checked = {}
+    for fit, floor, stray in zip(ranked, validator.contradictions(estimates), validator.strays(estimates)):
+        estimate = validator.at_least(fit.estimate, floor)
+        checked[replace(fit, estimate=replace(estimate, score=float(np.hypot(estimate.score, stray))))] = fit
+    return checked
 
 
 def combine(validator: Validator, fits: Sequence[Fit], cap: float) -> Ensemble:

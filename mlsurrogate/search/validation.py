@@ -201,6 +201,21 @@ class Validator:
             found.append(np.quantile(np.sqrt(np.maximum(squares / weight.sum() - 4 * claims**2, 0) / 2), 0.3))
         return np.array(found)
 
+    def strays(self, estimates: Sequence[Estimate]) -> Array:
+        """How far each fit lies between the levels of a grid from the median of those that seem about as good."""
+        problem, weight = self.problem, self.probes.weight * self.probes.inside
+        found = np.zeros(len(estimates))
+        if not (self.layout.axes and weight.any()):
+            return found
+        values = np.array([problem.physical(e.evidence.probe_predictions, e.evidence.target) for e in estimates])
+        scores = np.array([e.score for e in estimates])
+        for i, own in enumerate(values):
+            equals = np.flatnonzero(scores < 2 * scores[i])[: 3 * WITNESSES]
+            if len(equals) > WITNESSES:
+                squares = differences(problem.scale, own, np.median(values[equals], axis=0)) ** 2
+                found[i] = np.sqrt(weight @ squares.mean(axis=1) / weight.sum())
+        return found
+
     def at_least(self, estimate: Estimate, error: float) -> Estimate:
         least = max(estimate.evidence.least, error)
         evidence = replace(estimate.evidence, least=least)

@@ -86,7 +86,7 @@ def sparse(
         score = _score(residual, leverage, pool.costs[chosen].sum(), len(chosen))
         if score < best_score:
             best_score, best_count = score, len(chosen)
-        stale = len(chosen) > best_count + max(12, best_count // 2)
+        stale = len(chosen) > best_count + max(12, best_count // 2, 2 * x.shape[1])
         if stale or score < max(enough, EXACT) or pool.full or pool.operations > most_operations:
             break
         candidate = pool.best(residual, len(x) - len(chosen))
