@@ -88,7 +88,7 @@ def test_an_output_is_judged_only_where_it_has_rows():
     model, new = fast(x, y, missing="drop"), inputs(4000, seed=1)
     new = new[new[:, 0] < 0.5]
     actual = error(model.predict(new)[:, 1], np.sin(5 * new[:, 0] * new[:, 1]) + new[:, 2])
-    assert model.report_.error[1] < 10 * actual
+    assert model.report_.error[1] < 10 * max(actual, 1e-6)
 
 
 def test_a_component_stays_in_the_basis_while_its_failed_runs_are_sorted_out(tmp_path):

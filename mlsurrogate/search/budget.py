@@ -30,7 +30,7 @@ class Budget:
             if not self._is_component(part):
                 budgets[-1] *= crowding
                 planned += budgets[-1]
-        field_budget = FIELD_BUDGET * standard_budget(rows) * effort if self.components else 0.0
+        field_budget = FIELD_BUDGET * max(standard_budget(rows) * effort, 2 * LEAST_WORK) if self.components else 0.0
         # Under a time limit, plan less work instead of being cut off in the middle of it.
         self.hurry = min(1.0, 0.7 * (settings.time_limit or np.inf) / max(planned + field_budget, 1e-9))
         self.field_budget = field_budget * self.hurry
