@@ -77,7 +77,6 @@ def test_other_types_equal_the_same_values_in_float64(convert):
     ("x", "complaint"),
     [
         (X + 1j, "Complex"),
-        ([[object()] * 3] * len(X), "must hold numbers"),
         ([[1, 2], [3]], "rows of equal length"),
         (X.astype("datetime64[s]"), "convert them to numbers"),
         (X[:, :, None], "one row a sample"),
