@@ -48,7 +48,7 @@ def test_weights_over_many_decades(decades):
 @pytest.mark.parametrize("groups", [np.arange(60) // 2, np.arange(60) % 2], ids=["of two", "two"])
 def test_the_smallest_and_the_fewest_groups(groups):
     model = fast(X, front(X), groups=groups)
-    assert error(model.predict(NEW), front(NEW)) < 3 * model.report_.overall < 0.2
+    assert error(model.predict(NEW), front(NEW)) < 3 * model.report_.overall < 0.3
 
 
 def test_outputs_that_no_run_has_together():

@@ -79,7 +79,7 @@ def test_automatic_scaling_is_the_same_as_none_given():
     auto = {"inputs_scaling": "auto", "inputs_shifting": "auto"}
     usual, told = (fast(X, rate(X), activation="squareplus", **given) for given in ({}, auto))
     assert told.model_.heads[0].members[0].network.unwarped()[1].any()
-    assert error(told.predict(NEW), rate(NEW)) < 3 * error(usual.predict(NEW), rate(NEW))
+    assert error(told.predict(NEW), rate(NEW)) < 3 * max(error(usual.predict(NEW), rate(NEW)), 1e-6)
 
 
 @pytest.mark.parametrize("policy", ["raise", "nan", "clip"])

@@ -93,12 +93,21 @@ class Layout:
         point, as in the centre of a factorial design.
         """
         kept = [axis.levels.min(), axis.levels.max()] if len(axis.columns) == 1 else []
-        points = np.bincount(axis.levels[np.unique(self.groups, return_index=True)[1]], minlength=axis.levels.max() + 1)
+        points = self._points_at(axis)
         for other in self.axes:
             pairs = np.unique(np.column_stack([other.levels, axis.levels]), axis=0)
             only = (np.bincount(pairs[:, 0])[pairs[:, 0]] == 1) & (points[pairs[:, 1]] > 1)
             kept += [] if other is axis else pairs[only, 1].tolist()
         return np.where(np.isin(axis.levels, kept), -1, axis.levels)
+
+    @property
+    def has_only_a_centre(self) -> bool:
+        """Whether an input was run at two levels, and at one point between them."""
+        return any(axis.count == 3 and self._points_at(axis)[np.unique(axis.levels)[1]] == 1 for axis in self.axes)
+
+    def _points_at(self, axis: Axis) -> Array:
+        firsts = np.unique(self.groups, return_index=True)[1]
+        return np.bincount(axis.levels[firsts], minlength=axis.levels.max() + 1)
 
     @cached_property
     def distinct(self) -> list[Array]:

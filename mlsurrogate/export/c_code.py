@@ -1,6 +1,7 @@
 """Graphs as C99 functions of one row. A value of width 1 is a scalar, and any other an array on the stack."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +67,9 @@ class CWriter(LoopWriter):
         self.suffix = "f" * (real == "float")
 
     def text(self) -> str:
-        declarations = "".join(self._declaration(name, self._stored(data)) for name, (_, data) in self.arrays.items())
+        used = set(re.findall(r"\w+", "\n".join([*self.helpers.values(), *self.functions])))
+        arrays = {name: data for name, (_, data) in self.arrays.items() if name in used}  # a constant needs no index
+        declarations = "".join(self._declaration(name, self._stored(data)) for name, data in arrays.items())
         return "\n".join([declarations, *self.helpers.values(), *self.functions])
 
     def sizes(self) -> Counter[str]:

@@ -25,6 +25,8 @@ from .validation import Validator
 
 HANDFUL = 12
 FEW_RUNS = 9
+FEW_HELD = 4
+UNKNOWN_CURVE = 0.5  # the error between two levels, where a single run shows how the response bends
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
 
@@ -90,10 +92,12 @@ class Plan:
         checks = np.sqrt(validator.groups * len(np.unique(layout.unit[:1000].round(2), axis=0)))
         checks = max(checks - (len(layout.box) - 1) / 2, checks / 2)
         luck = np.exp(1 - checks / 2) * (1 - checks / HANDFUL) if checks < HANDFUL else 0.0
-        floor = max(unseen_across(layout, self.region, problem.scale.forward(problem.y)), float(luck))
+        across = unseen_across(layout, self.region, problem.scale.forward(problem.y))
+        floor = max(across, float(luck), UNKNOWN_CURVE if layout.has_only_a_centre else 0.0)
         # A few long runs differ in ways that none of them shows, and the best fit is the one that they happen to suit.
         long_runs = layout.curves and len(rows) > 3 * validator.groups
         caution = np.exp(FEW_RUNS / max(validator.groups, 5)) if long_runs else 1.0
+        caution *= np.exp(FEW_HELD / max(len(validator.scored), 3)) if split.fixed else 1.0
         probes = self._probes[key].under(problem.features.transform)
         return replace(validator, probes=probes, floor=floor, caution=caution)
 

@@ -64,7 +64,10 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
         shares = rng.random((20 * count, len(layout.box)))
         shares[::4] = layout.draw(shares[::4])  # the others reach the rims of clusters
         free = region.physical(layout, shares)
-        landed = free[~region.flags(free)]
+        with np.errstate(all="ignore"):
+            free = region.onto_slab(layout, free) if region.balls is None else free
+            within = np.abs(layout.box.forward(free) - 0.5).max(axis=1) <= 0.5 + 1e-9
+        landed = free[within][~region.flags(free[within])]
         if len(landed) > count / 5:
             return Probes(landed[:count], np.ones(len(landed[:count])), np.ones(len(landed[:count]), dtype=bool))
     rows = layout.unit[:NEIGHBOURHOOD]
