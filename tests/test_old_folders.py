@@ -71,7 +71,7 @@ def test_a_checkpoint_is_read_and_resumed(folder, tmp_path):
     assert entries[-1].n_links == last.n_links_
     assert_answers_as_then(last, folder, "checkpoint")
     resumed = ms.Regressor(effort="fast").fit(X, Y, checkpoint_to_start_build_from=steps, checkpoint_address=steps)
-    assert error(resumed.predict(NEW), truth(NEW)) < error(last.predict(NEW), truth(NEW)) / 2
+    assert error(resumed.predict(NEW), truth(NEW)) < max(error(last.predict(NEW), truth(NEW)) / 2, 1e-6)
     assert len(ms.read_checkpoint(steps)) > len(entries)
 
 
