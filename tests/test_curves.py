@@ -153,6 +153,7 @@ def test_the_pictures_hold_the_predictions(model):
     assert plane.predict(NEW, coordinates=[[0.4, 0.6]])[:, 0] == pytest.approx(NEW @ [0.4, 0.6], abs=1e-4)
 
 
+@pytest.mark.filterwarnings("error")  # although the first point has one value in all runs
 def test_shared_points_may_hold_several_quantities_and_have_gaps_in_every_run():
     def both(x):
         return np.stack([wave(x), 5 + x[:, 1:] * T], axis=2)

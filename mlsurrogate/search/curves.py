@@ -298,7 +298,12 @@ class Pointwise:
         scales = self.scale.names * len(curves.points)
         told = replace(told, names=data.outputs.names, scales=scales, error=error / self.spread, rmse=rmse)
         told = replace(told, notes=(*notes, _along(curves, error / self.spread)))
-        return replace(pointwise.at(curves.points), outputs=data.outputs, report=told)
+        # A point that no front has reached in any run has no range to speak of, so the whole field's serves to warn.
+        low = np.tile(pointwise.outputs.quiet_low, len(curves.points))
+        high = np.tile(pointwise.outputs.quiet_high, len(curves.points))
+        outputs = replace(data.outputs, quiet_low=np.minimum(data.outputs.quiet_low, low))
+        outputs = replace(outputs, quiet_high=np.maximum(outputs.quiet_high, high))
+        return replace(pointwise.at(curves.points), outputs=outputs, report=told)
 
     def _errors_along(self, pointwise: Model, searches: list[Search]) -> Array:
         """The RMSE of each output on runs that were left out: on the scale of its errors, and physical."""
