@@ -65,7 +65,8 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
         shares[::4] = layout.draw(shares[::4])  # the others reach the rims of clusters
         free = region.physical(layout, shares)
         with np.errstate(all="ignore"):
-            free = region.onto_slab(layout, free) if region.balls is None else free
+            if region.balls is None and region.flags(free).mean() > 0.99:  # a slab without thickness
+                free = region.onto_slab(layout, free)
             within = np.abs(layout.box.forward(free) - 0.5).max(axis=1) <= 0.5 + 1e-9
         landed = free[within][~region.flags(free[within])]
         if len(landed) > count / 5:
