@@ -215,6 +215,8 @@ def _cross_validated(search: Search) -> Stage[None]:
     budget = search.tuning.cross_validation * search.usual + max(search.left, 0) - search.overtime
     if problem.regression and not problem.features.wide:
         budget *= min(len(problem) / 400, 1) ** 2  # few rows cannot tell a wide stack's thousands of links
+        if search.validator.groups <= HANDFUL and search.validator.layout.curves:
+            return  # a fold of one or two runs is won by luck
     until, work = search.spent + budget, max(0.065 * budget, min(budget / 3, 0.3))
     if budget < 0.15 * search.usual:
         return
