@@ -18,12 +18,12 @@ NOISE_DEGREE = 2  # it is exponentiated, also beyond the ranges
 def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Calibration:
     """The floor that gives the narrowest intervals, and its quantiles. Uneven noise may follow these features."""
     problem, estimate = validator.problem, ensemble.estimate
-    evidence, partition = estimate.evidence, 0
-    known, rows = validator.known(evidence, partition)
+    evidence = estimate.evidence
+    known, rows = validator.known(evidence)
     rows, x = rows[:ROWS], problem.x[np.ix_(rows[:ROWS], features)]
     truth = problem.samples(features[:0], evidence.target, rows).y
-    wrong = np.abs(evidence.predictions[partition, known][:ROWS] - truth)
-    variance = evidence.variances[partition, known][:ROWS]
+    wrong = np.abs(evidence.predictions[0, known][:ROWS] - truth)
+    variance = evidence.variances[0, known][:ROWS]
     noisy = problem.outputs == 1 and len(features) and estimate.at_rows > problem.tuning.rough / 10
     noise = _uneven_noise(x, wrong, variance) if noisy else None
     unevenness = 1.0 if noise is None else np.exp(noise(x))
@@ -40,7 +40,7 @@ def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Cali
     floor = min([typical, *(natural * size for size in (0.3, 1, 2, 4))], key=width) if variance.any() else typical
     scores = wrong / np.sqrt((floor * unevenness) ** 2 + variance)
     # A finite sample covers a new row less often than its own rows, and the more so the fewer groups it has.
-    groups = len(np.unique(validator.partitions[partition][rows]))
+    groups = len(np.unique(validator.layout.groups[rows]))
     levels = np.minimum(COVERAGES * (1 + 1 / len(rows)), 1)
     quantiles = (
         np.quantile(scores, levels) * max(evidence.optimism, 1) * (1 + problem.tuning.interval_margin / groups**0.5)

@@ -53,7 +53,7 @@ def probe_points(layout: Layout, region: Region, count: int, rng: "np.random.Gen
         if j not in levelled and len(values) > 2 * END_GAPS and not layout.is_complete[j]:
             unit[:, j] = _with_tails(shares[:, j], values)
     points = layout.ranges.wrapped(region.physical(layout, unit))
-    inside = np.abs(unit - 0.5).max(axis=1) <= 0.5 + 1e-9
+    inside = _in_box(unit)
     kept = ~region.flags(points)
     return Probes(points[kept], weight[kept], inside[kept])
 
@@ -67,7 +67,7 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
         with np.errstate(all="ignore"):
             if region.balls is None and region.flags(free).mean() > 0.99:  # a slab without thickness
                 free = region.onto_slab(layout, free)
-            within = np.abs(layout.box.forward(free) - 0.5).max(axis=1) <= 0.5 + 1e-9
+            within = _in_box(layout.box.forward(free))
         landed = free[within][~region.flags(free[within])]
         if len(landed) > count / 5:
             return Probes(landed[:count], np.ones(len(landed[:count])), np.ones(len(landed[:count]), dtype=bool))
@@ -85,8 +85,12 @@ def _of_dependent(layout: Layout, region: Region, count: int, rng: "np.random.Ge
     points = layout.ranges.snapped(points[np.isfinite(points).all(axis=1)])
     points = points[~region.flags(points)]
     with np.errstate(all="ignore"):
-        inside = np.abs(layout.box.forward(points) - 0.5).max(axis=1) <= 0.5 + 1e-9
+        inside = _in_box(layout.box.forward(points))
     return Probes(points, np.ones(len(points)), inside)
+
+
+def _in_box(unit: Array) -> Array:
+    return np.abs(unit - 0.5).max(axis=1) <= 0.5 + 1e-9
 
 
 def _with_tails(shares: Array, values: Array) -> Array:

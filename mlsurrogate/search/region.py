@@ -50,7 +50,7 @@ class Region:
         region = replace(region, slab=_slab(layout, x, names, False) or _slab(layout, x, names, True))
         region = replace(region, balls=_balls(layout, region, x))
         failed = (_failed(layout.metric, *pair) for pair in failures)
-        found = (*region.boundaries, *_switches(layout, names), region.slab, region.balls, *failed)
+        found = (*region.boundaries, *_switches(layout), region.slab, region.balls, *failed)
         return replace(region, boundaries=tuple(boundary for boundary in found if boundary is not None))
 
     @property
@@ -93,7 +93,7 @@ def _discrete(ranges: Ranges, x: Array) -> list[Boundary]:
     return found
 
 
-def _switches(layout: Layout, names: Sequence[str]) -> list[Boundary]:
+def _switches(layout: Layout) -> list[Boundary]:
     """At its two levels an input is a half from the middle of its range, and between them it is nearer."""
     switches = [j for j, values in enumerate(layout.distinct) if len(values) == 2 and not layout.is_complete[j]]
     found = []
