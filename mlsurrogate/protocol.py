@@ -14,6 +14,7 @@ from .data import SETTING_NAMES, RunOptions, Settings
 
 OPTION_NAMES = tuple(f.name for f in fields(RunOptions))
 DEFAULTS = {f.name: f.default for kind in (Settings, RunOptions) for f in fields(kind)}
+PARAMETER_NAMES = (*SETTING_NAMES, "n_jobs")  # scikit-learn's users expect this run option among the parameters
 BUILD_KEYWORDS = (
     "validation_input_data",
     "validation_output_data",
@@ -85,11 +86,11 @@ else:
     class _Keywords:
         def __init__(self, **settings):
             check_keywords(settings)
-            vars(self).update({name: DEFAULTS[name] for name in SETTING_NAMES}, **settings)
+            vars(self).update({name: DEFAULTS[name] for name in PARAMETER_NAMES}, **settings)
 
         __init__.__signature__ = Signature(
             [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
-            + [Parameter(name, Parameter.KEYWORD_ONLY, default=DEFAULTS[name]) for name in SETTING_NAMES]
+            + [Parameter(name, Parameter.KEYWORD_ONLY, default=DEFAULTS[name]) for name in PARAMETER_NAMES]
         )
 
 
@@ -100,8 +101,8 @@ class Parameters(_Keywords):
     _requests: Mapping[tuple[str, str], bool | str | None] = MappingProxyType({})  # by method and name of the metadata
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings. Run options are not among them, because they do not change the model."""
-        return {name: vars(self)[name] for name in SETTING_NAMES}
+        """The settings and `n_jobs`. The other run options are not among them."""
+        return {name: vars(self)[name] for name in PARAMETER_NAMES}
 
     def set_params(self: Self, **settings: Any) -> Self:
         """Change settings or run options for later builds."""
@@ -117,7 +118,7 @@ class Parameters(_Keywords):
         return {name: value for name, value in vars(self).items() if name != "executor"}  # which cannot be pickled
 
     def __sklearn_clone__(self: Self) -> Self:
-        clone = type(self)(**copy.deepcopy(self.get_params()), **self._run_options())
+        clone = type(self)(**(copy.deepcopy(self.get_params()) | self._run_options()))
         if self._requests:
             clone._requests = self._requests
         return clone

@@ -1,4 +1,4 @@
-"""Builds and sweeps on a process pool and on a Dask cluster, whose workers have one BLAS thread each."""
+"""Builds and sweeps on a process pool and on a Dask cluster."""
 
 import logging
 import multiprocessing
@@ -18,10 +18,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import mlsurrogate as ms
 from mlsurrogate.data.settings import EFFORTS
 from mlsurrogate.search.fitting import Task
+from mlsurrogate.search.workers import Workers
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
 Y = np.column_stack([np.sin(2 * X[:, 0]) + X[:, 1] ** 2, np.tanh(X[:, 0] * X[:, 1])])
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 def build(executor=None, **more):
@@ -72,8 +72,8 @@ class Fatal(Executor):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_thread_and_little_work():
-    with mock.patch.dict(os.environ, ONE_THREAD), threadpool_limits(1), mock.patch.dict(EFFORTS, fast=0.01):
+def little_work():
+    with mock.patch.dict(EFFORTS, fast=0.01):
         yield
 
 
@@ -102,7 +102,7 @@ def dask(tmp_path_factory):
         ) as cluster,
         Client(cluster) as client,
     ):
-        yield client.get_executor(pure=False)
+        yield client.get_executor()
 
 
 @pytest.mark.parametrize("kind", ["pool", "dask"])
@@ -201,8 +201,7 @@ def test_a_broken_pool_is_a_clear_error_and_the_sweep_resumes(pool, tmp_path):
 def test_an_interrupted_sweep_withdraws_its_waiting_runs():
     futures = []
     idle = mock.Mock(Executor, submit=lambda *_: futures.append(Future()) or futures[-1])
-    with mock.patch("mlsurrogate.sweeps.runs.SimpleQueue") as queue, pytest.raises(KeyboardInterrupt):
-        queue().get.side_effect = KeyboardInterrupt
+    with mock.patch.object(Workers, "wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         sweep(idle)
     assert [future.cancelled() for future in futures] == [True] * 6
 
@@ -210,9 +209,20 @@ def test_an_interrupted_sweep_withdraws_its_waiting_runs():
 def test_an_interrupted_build_withdraws_its_waiting_tasks():
     futures = []
     idle = mock.Mock(Executor, submit=lambda *_: futures.append(Future()) or futures[-1])
-    with mock.patch("concurrent.futures.wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Workers, "wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         build(idle)
     assert futures and all(future.cancelled() for future in futures)
+
+
+def test_tasks_that_still_wait_at_the_time_limit_are_withdrawn():
+    def first_models_only(errand):
+        future = Future()
+        if getattr(errand.args[0], "owed", False):
+            future.set_result(errand())
+        return future
+
+    model = build(mock.Mock(Executor, submit=first_models_only), time_limit=0.5)
+    assert model.report_.finished and model.report_.overall < 1
 
 
 def test_thread_settings_are_left_as_found():

@@ -96,6 +96,7 @@ SETTINGS = {
     "outputs_shifting": _SHIFTING,
     "outputs_scaling": _SCALING,
     "outputs_normalize_per_feature": _PER_FEATURE,
+    "n_jobs": _one("the number of cores to build on; -1 for all", int),
     "verbose": _switch("show progress; by default only in a terminal"),
     "use_gpu": _switch("train with CuPy"),
     "gpu_id": _one("the card to train on", int),

@@ -1,7 +1,9 @@
 """Every setting and run option of a build, declared, documented and checked once."""
 
+import os
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
 from ..core import ACTIVATIONS, INITIALIZERS, SCALES, SHIFTS, Column
@@ -13,7 +15,7 @@ EFFORTS = {"fast": 0.085, "standard": 1.0, "thorough": 5.0}
 
 @dataclass(frozen=True)
 class Settings:
-    """seed: fixes every random step; the same seed gives the same model on the same machine and thread count.
+    """seed: fixes every random step; the same seed gives the same model on the same machine.
     effort: "fast", "standard" or "thorough": about a tenth of, or five times, the standard amount of work.
     target_error: stop at this error on unseen rows, and return the smallest model that meets it.
     time_limit: seconds after which the build returns its best model so far.
@@ -139,12 +141,14 @@ class Settings:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """executor: a `concurrent.futures.Executor` for the independent fits; by default they run one after another.
+    """n_jobs: the number of cores to build on; -1 for all, -2 for all but one. The model is the same on any number.
+    executor: a `concurrent.futures.Executor` to use instead, such as a Dask cluster's.
     verbose: show progress; by default only in a terminal or a notebook.
     use_gpu, gpu_id: train on this card, with CuPy.
     """
 
     executor: Any = None
+    n_jobs: int | None = None
     verbose: bool | None = None
     use_gpu: bool = False
     gpu_id: int = 0
@@ -157,6 +161,23 @@ class RunOptions:
             raise ValueError(f"{keyword('gpu_id', self.gpu_id)} has no effect without {keyword('use_gpu', True)}")
         if hasattr(self.executor, "get_executor") or not (self.executor is None or hasattr(self.executor, "submit")):
             raise ValueError("executor must be a concurrent.futures.Executor; from Dask, pass client.get_executor()")
+        whole = isinstance(self.n_jobs, Integral) and not isinstance(self.n_jobs, bool)
+        if self.n_jobs is not None and (not whole or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be a number of cores, or -1 for all, not {self.n_jobs!r}")
+        if self.n_jobs not in (None, 1) and self.executor is not None:
+            raise ValueError("n_jobs has no effect beside an executor, which has its own workers; give only one")
+
+    @property
+    def processes(self) -> int:
+        """How many `n_jobs` asks for."""
+        if self.n_jobs is None or self.n_jobs > 0:
+            return self.n_jobs or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(cores + 1 + self.n_jobs, 1)
+
+    @property
+    def serial(self) -> bool:
+        return self.executor is None and self.processes == 1
 
 
 SETTING_NAMES = tuple(f.name for f in fields(Settings))

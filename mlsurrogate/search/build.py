@@ -1,7 +1,7 @@
 """The loop that advances every head's search in rounds, so that there is always a whole model.
 
 A field's components share their work, so they advance together, in one lane. Every other head is a lane of its own.
-On an executor a lane runs ahead of the others. Round n is still made of each lane's n-th state, so the history and the
+With workers a lane runs ahead of the others. Round n is still made of each lane's n-th state, so the history and the
 checkpoints are those of a serial build.
 """
 
@@ -28,7 +28,7 @@ from .learning import final_learning
 from .plan import Plan
 from .resuming import add_stored_heads, with_old_skill
 from .state import Search, Stage
-from .workers import Lane, handing_out, in_turn, running_ahead
+from .workers import Lane, in_turn, running_ahead, workers_for
 
 Round = tuple[int, float]  # links and overall error
 Searches = dict[int, Search]  # some heads' searches, as they stood at one moment
@@ -45,7 +45,10 @@ class Build:
     def __init__(
         self, data: Dataset, settings: Settings, options: RunOptions, origin: Model | None = None, frozen: bool = False
     ) -> None:
-        self.started, self.executor, self.frozen, self.finished = time.monotonic(), options.executor, frozen, False
+        self.started = time.monotonic()
+        self.options = options
+        self.frozen = frozen
+        self.finished = False
         self.deadline = self.started + (settings.time_limit or np.inf)
         gpu_id = options.gpu_id if options.use_gpu else None
         with device(gpu_id):  # fails here, and not in the middle, if there is no card
@@ -93,10 +96,12 @@ class Build:
         lanes = [self._lane([i], list) for i in range(len(self.searches)) if i not in components]
         lanes += [self._lane(components, self.budget.deserving)] if components else []
         with ExitStack() as stack:
-            if self.executor is None:
+            if self.options.serial:
                 courses = [in_turn(lane, self.deadline) for lane in lanes]
             else:
-                courses = running_ahead(lanes, stack.enter_context(handing_out(self.executor, WAY_ON)), self.deadline)
+                validators = [search.validator for search in self.searches]
+                workers = stack.enter_context(workers_for(self.options, validators, brief=True, way_on=WAY_ON))
+                courses = running_ahead(lanes, workers, self.deadline)
             for states in zip_longest(*courses, fillvalue=Searches()):
                 yield from self._record({i: search for state in states for i, search in state.items()})
         self.finished = True

@@ -1,39 +1,110 @@
-"""Running tasks on the user's executor, for builds and sweeps. concurrent.futures is imported only if there is one."""
+"""Running the tasks of builds and sweeps: here, in the processes of `n_jobs`, or on the user's executor.
 
+concurrent.futures and subprocess are imported only if there are workers, since a browser has neither.
+"""
+
+import ctypes
+import os
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from threading import Event
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from ..core.threads import on_one_thread
+from ..data import RunOptions
 from .fitting import Task
 
 State = TypeVar("State")
-Submit = Callable[[Callable[[], Any]], Any]  # from a task to its future
 # A lane yields where it stands and its next tasks, and is sent their results. It depends on no other lane.
 Lane = Generator[tuple[State, list[Task]], Any, None]
 
+LONGEST_WAIT = 0.1  # seconds; Windows hears no Ctrl-C during a wait
+M_TRIM_THRESHOLD = -1  # parameters of glibc's mallopt
+M_MMAP_THRESHOLD = -3
 
-@contextmanager
-def handing_out(executor: Any, way_on: str) -> Iterator[Submit]:
-    """Give a function that submits a task. What has not started by the end is withdrawn."""
-    from concurrent.futures import BrokenExecutor
 
-    futures: WeakSet[Any] = WeakSet()
+class Workers:
+    """Hands out tasks, and waits for them."""
 
-    def submit(task: Callable[[], Any]) -> Any:
-        futures.add(future := executor.submit(task))
+    def __init__(self, submit: Callable[[Any], Any], run_one_here: Callable[[], bool] = lambda: False) -> None:
+        self._submit = submit
+        self._run_one_here = run_one_here
+        self._futures: WeakSet[Any] = WeakSet()
+        self._one_ended = Event()
+
+    def submit(self, task: Callable[[], Any]) -> Any:
+        """Return the task's future."""
+        future = self._submit(task)
+        self._futures.add(future)
+        future.add_done_callback(lambda _: self._one_ended.set())
         return future
 
-    try:
-        yield submit
-    except BrokenExecutor as error:
-        raise RuntimeError(f"a worker of the executor died, perhaps out of memory. {way_on}") from error
-    finally:
-        for future in list(futures):
+    def wait(self) -> None:
+        """Return when a task has ended since the last call, or sooner."""
+        if not self._run_one_here():
+            self._one_ended.wait(LONGEST_WAIT)
+        self._one_ended.clear()
+
+    def withdraw(self) -> None:
+        for future in list(self._futures):
             future.cancel()
+
+
+@contextmanager
+def workers_for(options: RunOptions, shared: Sequence[Any], brief: bool, way_on: str) -> Iterator[Workers]:
+    """The workers that the options ask for. What has not started by the end is withdrawn.
+
+    shared, brief: see `Pool`.
+    way_on: what the user can do if the executor breaks.
+    """
+    from concurrent.futures import BrokenExecutor
+
+    with ExitStack() as stack:
+        if options.executor is None:
+            from .processes import Pool
+
+            pool = Pool(options.processes, shared, brief)
+            stack.callback(pool.close)
+            workers = Workers(pool.submit, pool.run_one_here)
+        else:
+            workers = Workers(lambda task: options.executor.submit(partial(_on_executor, task)))
+        stack.callback(workers.withdraw)
+        try:
+            yield workers
+        except BrokenExecutor as error:
+            raise RuntimeError(f"a worker of the executor died, perhaps out of memory. {way_on}") from error
+
+
+@on_one_thread
+def _on_executor(task: Callable[[], Any]) -> Any:
+    with _reusing_memory():
+        return task()
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Suspend the MALLOC_TRIM_THRESHOLD_ that Dask gives its workers.
+
+    With it, glibc maps every matrix anew and the system clears each of its pages, which takes as long as the training.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if trim.isdecimal() and sys.platform == "linux" else None
+    if mallopt is None:
+        yield
+        return
+    mallopt(M_MMAP_THRESHOLD, 2**25)  # the most that glibc accepts
+    mallopt(M_TRIM_THRESHOLD, 2**28)
+    try:
+        yield
+    finally:
+        mallopt(M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+        mallopt(M_TRIM_THRESHOLD, int(trim))
 
 
 def _timed(task: Task, deadline: float) -> Task | None:
@@ -50,37 +121,39 @@ def in_turn(lane: Lane[State], deadline: float) -> Iterator[State]:
         results = [(timed := _timed(task, deadline)) and timed() for task in step[1]]
 
 
-def running_ahead(lanes: Sequence[Lane[State]], submit: Submit, deadline: float) -> list[Iterator[State]]:
+def running_ahead(lanes: Sequence[Lane[State]], workers: Workers, deadline: float) -> list[Iterator[State]]:
     """Each lane's states. While one is waited for, all lanes go on, so that no worker waits for the slowest task."""
-    from concurrent.futures import FIRST_COMPLETED, wait
-
     reached: dict[Lane[State], deque[State]] = {lane: deque() for lane in lanes}
-    running: dict[Lane[State], list[Any]] = {}
+    running: dict[Lane[State], dict[Task, Any]] = {}  # with the future of each task
 
     def advance(lane: Lane[State], results: list[Any] | None) -> None:
         running.pop(lane, None)
         if step := _next_step(lane, results):
             state, tasks = step
             reached[lane].append(state)
-            # The longest first, so that none is left to run alone.
-            futures = {
-                task: submit(_timed(task, deadline) or _late) for task in sorted(tasks, key=lambda task: -task.work)
-            }
-            running[lane] = [futures[task] for task in tasks]
+            longest_first = sorted(tasks, key=lambda task: -task.work)  # so that none is left to run alone
+            futures = {task: workers.submit(_timed(task, deadline) or _late) for task in longest_first}
+            running[lane] = {task: futures[task] for task in tasks}
 
     def states(lane: Lane[State]) -> Iterator[State]:
         while reached[lane] or lane in running:
-            unfinished = {other: [f for f in futures if not f.done()] for other, futures in running.items()}
-            for other in [other for other, futures in unfinished.items() if not futures]:
-                advance(other, [future.result() for future in running[other]])
+            withdrawn = _withdraw(running.values()) if time.monotonic() > deadline else set()
+            ended = [other for other, futures in running.items() if all(f.done() for f in futures.values())]
+            for other in ended:
+                advance(other, [None if f in withdrawn else f.result() for f in running[other].values()])
             if reached[lane]:
                 yield reached[lane].popleft()
-            elif all(unfinished.values()):
-                wait([future for futures in unfinished.values() for future in futures], return_when=FIRST_COMPLETED)
+            elif not ended:
+                workers.wait()
 
     for lane in lanes:
         advance(lane, None)
     return [states(lane) for lane in lanes]
+
+
+def _withdraw(rounds: Iterable[dict[Task, Any]]) -> set[Any]:
+    """Cancel the waiting tasks whose time is up. They know only the seconds that were left when they were submitted."""
+    return {future for futures in rounds for task, future in futures.items() if not task.owed and future.cancel()}
 
 
 def _late() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_number, warn
+from ..core.threads import on_one_thread
 from ..data import SETTING_NAMES, RunOptions, Settings
 from ..data.dataset import Dataset, Validation, read_inputs
 from ..data.frames import row_weights
@@ -23,6 +24,7 @@ from .runs import Run, results_of
 VALID_PERCENTAGE = 15
 
 
+@on_one_thread
 def sweep(
     x: Any,
     y: Any,
@@ -49,7 +51,7 @@ def sweep(
     folder: where each run is saved as it ends. A run found there, for the same data and settings, is not repeated.
     keep: a boolean mask of the rows to use, such as `y < 4.2` to leave out saturated targets.
     validation_*, sample_weight, groups: as for `build`. By default 15% of the rows, in whole groups, validate.
-    shared: any setting or run option of the estimator.
+    shared: any setting or run option of the estimator. With `n_jobs`, that many runs are built at a time.
 
     A run that fails is recorded in its outcome, and the others go on.
     """

@@ -1,17 +1,16 @@
-"""A sweep's single builds: doing them, here or on an executor, and keeping them in its folder."""
+"""A sweep's single builds: doing them, here or on workers, and keeping them in its folder."""
 
 import hashlib
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 from ..data import RunOptions
 from ..estimators import Estimator
 from ..progress import ProgressLine
-from ..search.workers import handing_out
+from ..search.workers import workers_for
 from ..storage import surrogates
 from ..storage.folder import MANIFEST
 
@@ -52,7 +51,7 @@ def results_of(runs: list[Run], places: Mapping[Run, Path], options: RunOptions)
         if (place / MANIFEST).is_file()
     }
     left = [run for run in runs if run not in results]
-    ending = ((run, run()) for run in left) if options.executor is None else _as_they_end(options.executor, left)
+    ending = ((run, run()) for run in left) if options.serial else _as_they_end(left, options)
     with closing(ProgressLine(options.verbose)) as line, closing(ending):
         for run, result in ending:
             results[run] = result
@@ -63,26 +62,25 @@ def results_of(runs: list[Run], places: Mapping[Run, Path], options: RunOptions)
     return [results[run] for run in runs]
 
 
-def _as_they_end(executor: Any, runs: list[Run]) -> Generator[tuple[Run, Estimator | str], None, None]:
+def _as_they_end(runs: list[Run], options: RunOptions) -> Generator[tuple[Run, Estimator | str], None, None]:
     from concurrent.futures import BrokenExecutor
 
-    # Not as_completed, which never hears of the futures that a pool cancels as it shuts down.
-    ended: SimpleQueue[Any] = SimpleQueue()
-    with handing_out(executor, WAY_ON) as submit:
-        futures = {submit(run): run for run in runs}
-        for future in futures:
-            future.add_done_callback(ended.put)
+    data = [item for run in runs for item in (run.x, run.y, run.arguments)]
+    with workers_for(options, data, brief=False, way_on=WAY_ON) as workers:
+        running = {workers.submit(run): run for run in runs}
         stop: Exception | None = None
-        for _ in futures:
-            future = ended.get()
-            if future.cancelled():
-                stop = stop or RuntimeError(f"the executor cancelled a run. {WAY_ON}")
-            elif isinstance(future.exception(), BrokenExecutor):
-                stop = future.exception()
-            elif future.exception() is not None:
-                yield futures[future], _described(future.exception())
-            else:
-                yield futures[future], future.result()
+        while running:
+            workers.wait()
+            for future in [future for future in running if future.done()]:
+                run = running.pop(future)
+                if future.cancelled():
+                    stop = stop or RuntimeError(f"the executor cancelled a run. {WAY_ON}")
+                elif isinstance(future.exception(), BrokenExecutor):
+                    stop = future.exception()
+                elif future.exception() is not None:
+                    yield run, _described(future.exception())
+                else:
+                    yield run, future.result()
         if stop:  # only now, when every run that did end has been handed over
             raise stop
 
