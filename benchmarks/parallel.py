@@ -108,7 +108,7 @@ def options_for(case):
             cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", silence_logs=logging.ERROR, **local)
             client = stack.enter_context(Client(stack.enter_context(cluster)))
             client.run(load)
-            yield {"executor": client.get_executor()}
+            yield {"executor": client.get_executor(pure=False)}
         elif case.startswith("busy"):
             for _ in range(os.cpu_count()):
                 hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import subprocess
 import sys
 import warnings
@@ -150,6 +151,27 @@ def test_warnings_and_errors_reach_the_caller():
         results([partial(divmod, 1, 0)])
 
 
+FAULTS = """
+import numpy as np, resource
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        [np.ones(10**5) for _ in range(5)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+from mlsurrogate.search.remote import run_in_worker
+print(faults(), run_in_worker(faults), faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+@pytest.mark.parametrize("dask", [{}, {"MALLOC_TRIM_THRESHOLD_": "65536"}], ids=["fresh", "dask"])
+def test_a_worker_reuses_freed_memory(dask):
+    output = subprocess.check_output([sys.executable, "-c", FAULTS], env=os.environ | dask)
+    before, during, after = map(int, output.split())
+    assert during < before / 10
+    assert after > before / 2 or not dask
+
+
 def test_a_task_that_cannot_travel_runs_here():
     assert results([lambda: os.getpid()]) == [os.getpid()]
 
@@ -165,6 +187,8 @@ def test_ctrl_c_keeps_the_best_model_so_far():
     script = """if True:
         import os, signal, numpy as np, psutil, mlsurrogate as ms
         from mlsurrogate.progress import ProgressLine
+        from mlsurrogate.search.processes import Pool
+        Pool.run_one_here = lambda _: False  # so that the first model comes from a worker that is running
         ProgressLine.show = lambda *_: os.killpg(0, signal.SIGINT)  # as a terminal does
         signal.signal(signal.SIGINT, signal.default_int_handler)
         x = np.random.default_rng(0).random((500, 3))

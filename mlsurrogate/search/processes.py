@@ -24,9 +24,17 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any
 
 from ..core.choices import warn
-from ..core.threads import find_blas, on_one_thread
+from ..core.threads import find_blas
+from .remote import run_in_worker
 
-START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+START = f"""
+import sys
+sys.path[:] = sys.argv[1:]
+import signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller to handle
+from {__name__} import serve
+serve()
+"""
 READY = b"ready for tasks\n"
 DIED = "a worker of n_jobs died, perhaps out of memory; its tasks run elsewhere, and the result is the same"
 
@@ -79,7 +87,7 @@ class Pool:
         if self.returned.empty():
             return False
         job = self.returned.get()
-        job.future.set_result(on_one_thread(job.task)())
+        job.future.set_result(job.task())
         return True
 
     def close(self) -> None:
@@ -135,8 +143,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
-            start_new_session=True,  # this and the flag for Windows leave Ctrl-C to the caller
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # on Windows
         )
 
     def wait_until_ready(self) -> None:
@@ -220,7 +227,7 @@ def _answer(message: bytes, unsent: dict[int, bytes], shared: dict[int, Any]) ->
             shared[key] = pickle.loads(item)
         task = Unpickler(io.BytesIO(message)).load()
         with warnings.catch_warnings(record=True) as caught:
-            result = on_one_thread(task)()
+            result = run_in_worker(task)
         return pickle.dumps((result, [warning.message for warning in caught]))
     except Exception:
         return None

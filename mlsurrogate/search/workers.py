@@ -3,9 +3,6 @@
 concurrent.futures and subprocess are imported only if there are workers, since a browser has neither.
 """
 
-import ctypes
-import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -16,17 +13,15 @@ from threading import Event
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from ..core.threads import on_one_thread
 from ..data import RunOptions
 from .fitting import Task
+from .remote import run_in_worker
 
 State = TypeVar("State")
 # A lane yields where it stands and its next tasks, and is sent their results. It depends on no other lane.
 Lane = Generator[tuple[State, list[Task]], Any, None]
 
 LONGEST_WAIT = 0.1  # seconds; Windows hears no Ctrl-C during a wait
-M_TRIM_THRESHOLD = -1  # parameters of glibc's mallopt
-M_MMAP_THRESHOLD = -3
 
 
 class Workers:
@@ -73,38 +68,12 @@ def workers_for(options: RunOptions, shared: Sequence[Any], brief: bool, way_on:
             stack.callback(pool.close)
             workers = Workers(pool.submit, pool.run_one_here)
         else:
-            workers = Workers(lambda task: options.executor.submit(partial(_on_executor, task)))
+            workers = Workers(lambda task: options.executor.submit(partial(run_in_worker, task)))
         stack.callback(workers.withdraw)
         try:
             yield workers
         except BrokenExecutor as error:
             raise RuntimeError(f"a worker of the executor died, perhaps out of memory. {way_on}") from error
-
-
-@on_one_thread
-def _on_executor(task: Callable[[], Any]) -> Any:
-    with _reusing_memory():
-        return task()
-
-
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
-    """Suspend the MALLOC_TRIM_THRESHOLD_ that Dask gives its workers.
-
-    With it, glibc maps every matrix anew and the system clears each of its pages, which takes as long as the training.
-    """
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if trim.isdecimal() and sys.platform == "linux" else None
-    if mallopt is None:
-        yield
-        return
-    mallopt(M_MMAP_THRESHOLD, 2**25)  # the most that glibc accepts
-    mallopt(M_TRIM_THRESHOLD, 2**28)
-    try:
-        yield
-    finally:
-        mallopt(M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
-        mallopt(M_TRIM_THRESHOLD, int(trim))
 
 
 def _timed(task: Task, deadline: float) -> Task | None:
