@@ -62,8 +62,8 @@ class Pool:
         self.ready: set[_Worker] = set()
         self.lost: set[_Worker] = set()
         self.unfinished: set[Future[Any]] = set()
-        self.waiting: SimpleQueue[_Job | None] = SimpleQueue()
-        self.returned: SimpleQueue[_Job] = SimpleQueue()
+        self.waiting: SimpleQueue[_Job | None] = SimpleQueue()  # None ends a thread
+        self.returned: SimpleQueue[_Job] = SimpleQueue()  # to the caller
         self.warnings: list[Warning] = []
         self.closed = False
 
@@ -80,14 +80,16 @@ class Pool:
     def run_one_here(self) -> bool:
         """Run a task that no worker can take, and tell whether there was one."""
         self._warn()
-        unattended = self.ready <= self.lost if self.brief else len(self.lost) == len(self.started)
-        with suppress(Empty):
-            if unattended and (job := self.waiting.get_nowait()) and job.future.set_running_or_notify_cancel():
-                self.returned.put(job)
-        if self.returned.empty():
+        none_ready = self.ready <= self.lost
+        none_left = len(self.lost) == len(self.started)
+        unattended = none_ready if self.brief else none_left
+        jobs = self.waiting if unattended and self.returned.empty() else self.returned
+        try:
+            job = jobs.get_nowait()
+        except Empty:
             return False
-        job = self.returned.get()
-        job.future.set_result(job.task())
+        if job and (job.future.running() or job.future.set_running_or_notify_cancel()):
+            job.future.set_result(job.task())
         return True
 
     def close(self) -> None:
