@@ -171,6 +171,8 @@ class Ranges:
 
     def message(self, p: Array, first_row: int = 0) -> str:
         """Act on `raise`, and return what `warn` has to say about the rows p (n, k), if anything."""
+        if ((p >= self.bounds[0]) & (p <= self.bounds[1])).all():
+            return ""
         beyond = (p < self.bounds[0]) | (p > self.bounds[1])
         refused, warned = self.policies == "raise", self.policies == "warn"
         unknown = ~np.isfinite(p) & (refused | warned)

@@ -81,12 +81,12 @@ class Evaluation:
         return Function(name, n, {"y": substituted(member.mean(n), self._formulas or {})}, str(member))
 
     def results(self) -> dict[str, Value]:
-        """What the policies need: the outputs as `raw`, the inputs, those under a map, and the region's distances."""
+        """What the policies need: the outputs as `raw`, the inputs, those under a map, and the region's depths."""
         results = {"raw": self.outputs, "inputs": self.p}
         under_map = np.flatnonzero([not isinstance(m, Direct) for m in self._entries.maps])
         if under_map.size:
             results["mapped"] = self._mapped[under_map]
-        return results | {f"boundary{i}": boundary.distances(self.p) for i, boundary in enumerate(self.model.region)}
+        return results | {f"boundary{i}": boundary.depth(self.p) for i, boundary in enumerate(self.model.region)}
 
     def jacobian(self) -> Value:
         """The slopes (m, d) of the outputs, in row-major order.

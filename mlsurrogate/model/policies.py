@@ -14,6 +14,7 @@ from ..core.text import listing
 from ..graph import Formula, Function, Value, argument, rows
 from .evaluation import Evaluation
 from .intervals import interval, levels_for
+from .region import Boundary
 from .structure import Structure
 
 GIVE_NAN = ("nan", "raise")  # in an export, which cannot raise
@@ -84,7 +85,7 @@ def describe(
 
 
 def message(model: Structure, x: Array, found: Mapping[str, Array], first_row: int) -> str:
-    """Act on `raise` for a `settled` block of rows, and return what `warn` has to say, if anything."""
+    """Act on `raise` for a block of rows with these results, and return what `warn` has to say, if anything."""
     said = [
         model.inputs.message(x, first_row),
         _outside_region(model, found, first_row),
@@ -94,25 +95,26 @@ def message(model: Structure, x: Array, found: Mapping[str, Array], first_row: i
     return next(filter(None, said), "")
 
 
-def region_messages(model: Structure) -> list[tuple[str, str]]:
-    """For each boundary, the policy that speaks of a row beyond it, if any, and what it says after "row 7"."""
-    found = []
-    for boundary in model.region:
-        columns = np.flatnonzero(boundary.columns(len(model.inputs)))
-        policy = next((policy for policy in SPEAK if policy in model.inputs.policies[columns]), "")
-        names = listing([repr(model.inputs.names[j]) for j in columns])
-        found.append((policy, f"lies {boundary.reason} (inputs: {names}); out_of_sample(x) flags every such row"))
-    return found
+def region_message(model: Structure, boundary: Boundary) -> tuple[str, str]:
+    """The policy that speaks of a row beyond a boundary, if any, and what it says after "row 7"."""
+    columns = sorted(set(boundary.inputs.columns.tolist()))
+    policies = model.inputs.policies[columns].tolist()
+    policy = next((policy for policy in SPEAK if policy in policies), "")
+    names = listing([repr(model.inputs.names[j]) for j in columns])
+    return policy, f"lies {boundary.reason} (inputs: {names}); out_of_sample(x) flags every such row"
 
 
 def _outside_region(model: Structure, found: Mapping[str, Array], first_row: int) -> str:
     said = ""
-    for i, (policy, text) in enumerate(region_messages(model)):
-        if policy and found[f"beyond{i}"].any():
-            told = f"row {first_row + found[f'beyond{i}'].argmax()} {text}"
+    for i, boundary in enumerate(model.region):
+        beyond = boundary.outside(found[f"boundary{i}"])
+        if beyond.any():
+            policy, text = region_message(model, boundary)
+            told = f"row {first_row + beyond.argmax()} {text}"
             if policy == "raise":
                 raise OutOfSampleError(told)
-            said = said or told
+            if policy == "warn":
+                said = said or told
     return said
 
 

@@ -13,7 +13,7 @@ from ..core.kinds import Encoding
 from ..graph import Function, Value, argument, by_map, dense, normalized
 
 FEW_COORDINATES = 64  # of all centres together, up to which differences are as quick as one product
-SMALL_RADIUS = 0.03  # of the farthest centre's distance from 0; float32 loses a smaller one in the expanded square
+MOST_LOSS = 1e-4  # of a squared radius, that rounding may cost where the square of a difference is expanded
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Boundary:
     radii: Array  # (c,)
     excludes: bool
     reason: str  # ends the sentence "This row lies ...", as in "between the only two levels that were run"
+    rounding: float = 2.0**-52  # of the floats in which it is evaluated
 
     def __post_init__(self) -> None:
         count, axes = len(self.radii), len(self.projection)
@@ -66,25 +67,32 @@ class Boundary:
                 p[:, moving.columns] = moving.inverse(moving.forward(p) + steps)
         return p
 
-    def distances(self, p: Value) -> Value:
-        """The squared distances of physical rows from each centre."""
+    def depth(self, p: Value) -> Value:
+        """How deep physical rows lie in any ball: the most by which a squared radius exceeds the squared distance."""
         n = normalized(self.inputs, by_map(self.inputs.maps, p[self.inputs.columns], "forward"))
         u: Any = dense(n, self.projection)
+        if len(self.centres) == 1:
+            return self.radii**2 - np.square(u - self.centres[0]).across("sum")
         squares = (self.centres**2).sum(axis=1)
-        if self.centres.size <= FEW_COORDINATES or self.radii.min() < SMALL_RADIUS * squares.max() ** 0.5:
-            return reduce(add, (np.square(u[k] - along) for k, along in enumerate(self.centres.T)))
-        return dense(u, -2 * self.centres, squares) + np.square(u).across("sum")
+        if self.centres.size <= FEW_COORDINATES or self.rounding * squares.max() >= MOST_LOSS * self.radii.min() ** 2:
+            distances = reduce(add, (np.square(u[k] - along) for k, along in enumerate(self.centres.T)))
+            return (self.radii**2 - distances).across("max")
+        return dense(u, 2 * self.centres, self.radii**2 - squares).across("max") - np.square(u).across("sum")
 
-    def outside(self, distances: Any) -> Any:
-        """Whether each row (rows, 1) is outside, from its `distances` in an array or a graph."""
-        within = np.any(distances <= self.radii**2, axis=1, keepdims=True)
+    @property
+    def depths_inside(self) -> tuple[float, float]:
+        """The lowest and highest `depth` of a row that is not outside."""
+        return (-np.inf, -np.finfo(float).tiny) if self.excludes else (0.0, np.inf)
+
+    def outside(self, depth: Any) -> Any:
+        """Whether each row (rows, 1) is outside, from its `depth` in an array or a graph."""
+        within = depth >= 0.0
         return within if self.excludes else ~within
 
     def beyond(self, p: Array) -> Array:
         """Whether each of the physical rows p is outside."""
         given = argument("p", p.shape[1])
-        distances = Function("distances", given, {"distances": self.distances(given)})
-        return self.outside(distances.run_in_blocks(p))[:, 0]
+        return self.outside(Function("depth", given, {"depth": self.depth(given)}).run_in_blocks(p))[:, 0]
 
     def columns(self, inputs: int) -> Array:
         """Which of a model's inputs it flags."""
@@ -99,4 +107,4 @@ class Boundary:
                 own * self.inputs.slope(own)
             )
         slack = np.abs(self.projection) @ np.nan_to_num(sizes, posinf=0.0).max(axis=0)
-        return replace(self, radii=self.radii + 2 * rounding * np.linalg.norm(slack))
+        return replace(self, radii=self.radii + 2 * rounding * np.linalg.norm(slack), rounding=rounding)

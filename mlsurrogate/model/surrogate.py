@@ -156,32 +156,41 @@ class Model(Structure):
         for name in names:
             answers[name] = np.empty((count, compiled.widths[name]))
         if 0 < count <= compiled.most_rows:
-            said = self._answer_block(compiled, x, answers, levels, 0)
+            said = self._answer_block(compiled, x, answers, levels, 0, "")
         else:
             said = ""
             for rows in blocks(count, compiled.most_rows):
                 out = {name: answer[rows] for name, answer in answers.items()}
-                said_here = self._answer_block(compiled, x[rows], out, levels, rows.start)
-                said = said or said_here
+                said = self._answer_block(compiled, x[rows], out, levels, rows.start, said)
         if said:
             warn(said, OutOfSampleWarning)
         return answers
 
     def _answer_block(
-        self, compiled: Runner, x: Array, out: dict[str, Array], levels: Array | None, first_row: int
+        self, compiled: Runner, x: Array, out: dict[str, Array], levels: Array | None, first_row: int, said: str
     ) -> str:
-        """Fill `out`, and return what `warn` has to say. Only a block that fails the compiled check takes long."""
+        """Fill `out`, and return what `warn` has to say, unless it has `said` something of an earlier block."""
         x = self.inputs.wrapped(x)
         p = self.inputs.clipped(x)
         results = compiled.block(p if levels is None else np.hstack([p, levels[None].repeat(len(p), axis=0)]), out)
         if results is None:
             if p is not x and "jacobian" in out:
                 out["jacobian"].reshape(len(p), -1, p.shape[1]).swapaxes(1, 2)[p != x] = 0
-            return ""
+            return said
+        if self._only_warns and all(np.isfinite(values).all() for values in results.values()):
+            for name, array in out.items():
+                array[...] = results[name]
+            return said or message(self, x, results, first_row)
         found = settled(self, x, results, IN_LIBRARY)
         for name, array in out.items():
             array[...] = found["y" if name == "raw" else name]
-        return message(self, x, found, first_row)
+        said_here = message(self, x, results | found, first_row)  # which may raise
+        return said or said_here
+
+    @cached_property
+    def _only_warns(self) -> bool:
+        """Whether the policies leave all finite results as they are."""
+        return all(ranges.under(["warn", "ignore"]).all() for ranges in (self.inputs, self.outputs))
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self, argument("p", len(self.inputs)))
@@ -190,15 +199,10 @@ class Model(Structure):
         """With the limits within which no policy has anything to do."""
         limits: dict[str, Any] = {"inputs": np.clip(self.inputs.bounds, *self.inputs.turns), "raw": self.outputs.bounds}
         limits |= {name: np.nan_to_num(self.outputs.clips) for name in ("low", "high") if name in results}
-        alternatives = []
         for i, boundary in enumerate(self.region):
             if self.inputs.under(["raise", "warn", "nan"])[boundary.inputs.columns].any():
-                squares = boundary.radii**2
-                limits[f"boundary{i}"] = (
-                    (np.nextafter(squares, np.inf), np.inf) if boundary.excludes else (-np.inf, squares)
-                )
-                alternatives += [] if boundary.excludes else [f"boundary{i}"]
-        return Compiled(Function("model", given, dict(results)), limits, alternatives)
+                limits[f"boundary{i}"] = boundary.depths_inside
+        return Compiled(Function("model", given, dict(results)), limits)
 
     def _point_by_point(self, point: Compiled, *names: str) -> PointByPoint:
         """These results from the source, under this model's own limits."""
@@ -209,7 +213,7 @@ class Model(Structure):
         given = argument("p_and_results", ends[-1])
         results = {name: given[start:stop] for name, start, stop in zip(names, ends, ends[1:])}
         results["inputs"] = given[:count]
-        results |= {f"boundary{i}": boundary.distances(given[:count]) for i, boundary in enumerate(self.region)}
+        results |= {f"boundary{i}": boundary.depth(given[:count]) for i, boundary in enumerate(self.region)}
         return PointByPoint(point, self.coordinates.points, count, names, self._compiled(given, results))
 
     @cached_property
