@@ -1,6 +1,7 @@
 """The columns that `predict` adds to a table, for every kind of model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,11 @@ def with_predictions(
 def _passed_through(table: Table, cells: Table, name: str) -> Array:
     if name in table.labels or name not in cells.labels:
         return table[name]
-    return np.array(list(map(_numeral, cells[name].tolist(), table[name].tolist())), dtype=object)
+    texts, values = cells[name].tolist(), table[name].tolist()
+    with suppress(ValueError):
+        if list(map(float, texts)) == values:  # as in most tables, where no cell needs a look of its own
+            return np.fromiter(map(Numeral, texts), object)
+    return np.array(list(map(_numeral, texts, values)), dtype=object)
 
 
 def _numeral(cell: str, value: float) -> Numeral | float:

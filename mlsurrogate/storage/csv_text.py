@@ -15,6 +15,8 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w()]*")
 class Numeral(str):
     """A cell from a column of numbers, kept as it was written: 007 and 12E3 may be meant as names."""
 
+    __slots__ = ()
+
 
 def csv_line(cells: Iterable[object]) -> str:
     """One row of text and numbers, with its line end."""
@@ -31,6 +33,8 @@ def csv_text(columns: Mapping[str, Array]) -> Iterator[str]:
 def _cells(column: Array) -> list[str]:
     """Designs, labels and flags repeat their values, and writing a float with all its digits is slow."""
     values = column.tolist()
+    if set(map(type, values)) == {Numeral}:
+        return list(values)
     written = {value: _cell(value) for value in set(values)}
     return [written[value] for value in values]
 
