@@ -12,6 +12,7 @@ import numpy as np
 
 from .core.arrays import Array
 from .core.choices import check_number, keyword, warn
+from .core.threads import on_one_thread
 from .data import RunOptions, Settings
 from .data.curves import flat_runs, is_per_run, read_curves, read_points
 from .data.frames import columns_like, is_flat, matched, row_weights, without_other_numbers
@@ -48,6 +49,7 @@ class Estimator(Parameters):
     model_: Model
     settings_: Settings  # those of the last build, with any given to that call alone
 
+    @on_one_thread
     def build(
         self,
         input_data: Any,

@@ -6,13 +6,17 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from unittest import mock
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from threadpoolctl import ThreadpoolController
 from toys import python
 
+import mlsurrogate as ms
 from mlsurrogate.core import threads
 from mlsurrogate.core.threads import Blas, on_one_thread
 from mlsurrogate.data import RunOptions
+from mlsurrogate.graph import Compiled
 from mlsurrogate.search.workers import workers_for
 
 # scipy brings a BLAS of its own, so ask an interpreter that has loaded only numpy's.
@@ -91,3 +95,22 @@ def test_a_worker_of_an_executor_uses_one_thread_for_the_task_alone():
     with ThreadPoolExecutor(1) as pool, workers_for(RunOptions(pool), [], False, "") as workers:
         assert workers.submit(count).result() == 1
         assert pool.submit(count).result() == 2
+
+
+def test_the_model_does_not_depend_on_the_threads():
+    x = np.random.default_rng(0).random((600, 3))
+    model = ms.Regressor(layers=[16, 16, 1], trainer=ms.LevenbergMarquardt(iterations=3))
+    with_two = model.fit(x, np.sin(3 * x).sum(axis=1)).predict_interval(x)
+    with BLAS.limit(limits=1):
+        assert_array_equal(model.fit(x, np.sin(3 * x).sum(axis=1)).predict_interval(x), with_two)
+
+
+@pytest.mark.parametrize("use", [ms.Regressor.predict, ms.Regressor.jacobian, lambda model, x: ms.quantize(model, x=x)])
+def test_batches_and_quantizing_use_one_thread(use):
+    x = np.random.default_rng(0).random((60, 2))
+    model = ms.Regressor(layers=[3, 1], trainer=ms.LevenbergMarquardt(iterations=5)).fit(x, x[:, 0] ** 2)
+    seen = set()
+    block = Compiled.block
+    with mock.patch.object(Compiled, "block", lambda *arguments: seen.add(count()) or block(*arguments)):
+        use(model, x)
+    assert seen == {1}

@@ -16,6 +16,7 @@ import numpy as np
 from ..core import Ranges, Transform
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
+from ..core.threads import on_one_thread
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
 from ..data.tables import Table
@@ -36,6 +37,7 @@ PROJECTIONS = 40  # onto a relation, each after a step back into the ranges
 INSET = 1e-3  # of a range, by which that step goes beyond its end, so that the next projection can stay within
 
 
+@on_one_thread
 def suggest_samples(
     model: Any, x: Any, y: Any, count: int = 10, distributions: Distributions = None, *, seed: int = 0
 ) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import Normalizer
 from ..core.arrays import Array
 from ..core.choices import check_choice, check_flag, check_number, warn
+from ..core.threads import on_one_thread
 from ..data.frames import matched, table
 from ..protocol import not_fitted
 from ..storage import folder
@@ -75,6 +76,7 @@ class BezierSimplex:
     trainer: Trainer | None = None
     seed: int = 0
 
+    @on_one_thread
     def fit(self, params: Any, values: Any) -> "BezierSimplex":
         """Fit to rows of parameters (n, M) and of values (n,) or (n, m), and return the model."""
         self._check_settings()

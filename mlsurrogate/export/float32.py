@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
+from ..core.threads import on_one_thread
 from ..graph import Formula, Function, argument
 from ..model import Head, Model, describe
 from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
@@ -28,6 +29,7 @@ BLOCK_ROWS = 256
 ROUNDING = float(np.finfo(np.float32).eps)
 
 
+@on_one_thread
 def in_float32(
     estimator: Any, x: Any, wider: str, formulas: Mapping[str, Formula] | None = None
 ) -> tuple[Model, Errors]:

@@ -11,6 +11,7 @@ from ..core import OutOfSampleWarning
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
 from ..core.text import listing
+from ..core.threads import on_one_thread
 from ..data.categories import coders_for
 from ..data.frames import Coders
 from ..graph import Compiled, Function, Value, argument
@@ -106,6 +107,7 @@ class Model(Structure):
         low, high = self._answers(self._ends, x, ("low", "high"), self._levels(coverage)).values()
         return low, high
 
+    @on_one_thread
     def out_of_sample(self, x: Array) -> Flags:
         """Flag each input outside its range or the region, and each output outside its range before its policy acts."""
         inputs = np.empty(x.shape, dtype=bool)
@@ -147,6 +149,7 @@ class Model(Structure):
         found = self._evaluation()
         return Function("variance", found.p, {"y": field_variance(self, variances(found))}).run_in_blocks(p)
 
+    @on_one_thread
     def _answers(
         self, compiled: Runner, x: Array, names: Sequence[str], levels: Array | None = None
     ) -> dict[str, Array]:

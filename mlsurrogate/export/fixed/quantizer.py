@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.choices import check_number, warn
+from ...core.threads import on_one_thread
 from ...data.frames import columns_like
 from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
@@ -30,6 +31,7 @@ MOST_NEGLECTED = 0.005  # of an output's spread: a greater loss is worth correct
 BESIDE_STUDENTS = 1.2  # rounding may leave this many times the loss that students had before it
 
 
+@on_one_thread
 def quantize(
     model: Any,
     bits: int | None = None,
