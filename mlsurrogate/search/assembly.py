@@ -125,7 +125,8 @@ def _with_calibration(search: Search, features: Array) -> tuple[Array, Calibrati
     columns, natural = offered.transform.columns, offered.subsets[0]
     idle = natural[~np.isin(columns[natural], columns[features])]
     every = features if offered.wide else np.append(features, idle)
-    calibration = calibrate(search.validator, search.result, every)
+    # A field's intervals do not read the noise of its components.
+    calibration = calibrate(search.validator, search.result, every[:0] if search.component else every)
     if not isinstance(calibration.noise, Polynomial):
         return features, calibration
     read = calibration.noise.reads | (np.arange(len(every)) < len(features))

@@ -28,6 +28,7 @@ from .learning import final_learning
 from .plan import Plan
 from .resuming import add_stored_heads, with_old_skill
 from .state import Search, Stage
+from .tuning import Tuning
 from .workers import Lane, in_turn, running_ahead, workers_for
 
 Round = tuple[int, float]  # links and overall error
@@ -43,7 +44,13 @@ class Build:
     """Iterate over `rounds()` to build. After the first, `model()` gives the best model so far."""
 
     def __init__(
-        self, data: Dataset, settings: Settings, options: RunOptions, origin: Model | None = None, frozen: bool = False
+        self,
+        data: Dataset,
+        settings: Settings,
+        options: RunOptions,
+        origin: Model | None = None,
+        frozen: bool = False,
+        tuning: Tuning | None = None,
     ) -> None:
         self.started = time.monotonic()
         self.options = options
@@ -58,6 +65,7 @@ class Build:
         if origin is not None:
             data = with_old_skill(data, origin, np.random.default_rng(settings.seed))
         self.plan = Plan(data, settings, gpu_id)
+        self.plan.tuning = tuning or self.plan.tuning
         if origin is None:
             self.plan.add_fresh_heads()
         else:

@@ -24,7 +24,6 @@ from .splits import split_rows
 from .validation import Validator
 
 HANDFUL = 12
-FEW_RUNS = 9
 FEW_HELD = 4
 UNKNOWN_CURVE = 0.5  # the error between two levels, where a single run shows how the response bends
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
@@ -96,7 +95,7 @@ class Plan:
         floor = max(across, float(luck), UNKNOWN_CURVE if layout.has_only_a_centre else 0.0)
         # A few long runs differ in ways that none of them shows, and the best fit is the one that they happen to suit.
         long_runs = layout.curves and len(rows) > 3 * validator.groups
-        caution = np.exp(FEW_RUNS / max(validator.groups, 5)) if long_runs else 1.0
+        caution = np.exp(self.tuning.few_runs / max(validator.groups, 5)) if long_runs else 1.0
         caution *= np.exp(FEW_HELD / max(len(validator.scored), 3)) if split.fixed else 1.0
         probes = self._probes[key].under(problem.features.transform)
         return replace(validator, probes=probes, floor=floor, caution=caution)

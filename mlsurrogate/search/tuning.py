@@ -31,6 +31,7 @@ class Tuning:
     hyperparameter_nats: float = 1.8  # of chance that tuning each hyperparameter fits
     race_luck: float = 0.7  # standard errors by which the best of many candidates seems better than it is
     stack_optimism: float = 1.9  # of the formula, once the rows fix a third as many weights as there are rows
+    few_runs: float = 9.0  # the reported error of long runs grows by e to this over their number
     contradiction: float = 0.2  # of the error that other fits show a fit to have, which its score is at least
     interval_margin: float = 1.7  # intervals widen by this over the root of the number of groups left out
     averaging: float = 0.93  # what the mean of the folds' members leaves of one member's error
