@@ -10,7 +10,7 @@ from ...core import OutOfSampleWarning
 from ...core.arrays import Array
 from ...core.choices import check_choice, warn
 from ...estimators import Classifier, Regressor
-from ...graph import NAN, Function
+from ...graph import NAN, Function, argument
 from ...model import Flags, Model
 from ...model.policies import message
 from ...storage import folder, surrogates
@@ -73,6 +73,11 @@ class QuantizedModel:
         """The int32 rows that the C function gives, as physical rows (n, m)."""
         return self._coders[1].run(_checked_codes(codes, self.ports[1]))[0]
 
+    @cached_property
+    def _depths(self) -> list[Function]:
+        p = argument("p", len(self.model_.inputs))
+        return [Function("depth", p, {"depth": boundary.depth(p)}) for boundary in self.model_.region]
+
     def _run(self, codes: Array) -> list[Array]:
         blocks = [self.graph.run(codes[rows]) for rows in self.model_.row_blocks(len(codes)) or [slice(0)]]
         return [np.concatenate(parts) for parts in zip(*blocks)]
@@ -89,8 +94,8 @@ class QuantizedModel:
             model.predict(rows)  # the integers hold no value to name in the message, so let the floats raise
         rows = model.inputs.wrapped(rows)
         p = model.inputs.clipped(rows)
-        found = {"raw": y} | {f"beyond{i}": boundary.beyond(p) for i, boundary in enumerate(model.region)}
-        if said := message(model, rows, found, 0):
+        depths = {f"boundary{i}": depth.run_in_blocks(p) for i, depth in enumerate(self._depths)}
+        if said := message(model, rows, {"raw": y} | depths, 0):
             warn(said, OutOfSampleWarning)
         return y[0] if single else y
 
