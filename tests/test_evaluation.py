@@ -21,6 +21,7 @@ from mlsurrogate.core import (
     OutOfSampleWarning,
     Ranges,
     Transform,
+    activations,
 )
 from mlsurrogate.core.columns import POLICIES
 from mlsurrogate.core.maps import AbsLog, Asinh, Direct, Log, OffsetLog, Sign
@@ -115,9 +116,9 @@ FORMS = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["table", "numpy's tanh"])
-def either_tanh(request, monkeypatch):
-    monkeypatch.setattr(kernels, "tanh_is_vectorised", lambda: request.param)
+@pytest.fixture(params=[False, True], ids=["AVX2", "AVX-512"])
+def either_processor(request, monkeypatch):
+    monkeypatch.setattr(kernels, "has_avx512", lambda: request.param)
 
 
 def assert_compiled_check_passes(built, x):
@@ -142,11 +143,11 @@ def assert_agrees_with_the_judge(built, x):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_model(form, either_tanh):
+def test_every_form_of_model(form, either_processor):
     assert_agrees_with_the_judge(FORMS[form], INSIDE)
 
 
-def test_an_exponential_may_saturate_the_layer_after_it(either_tanh):
+def test_an_exponential_may_saturate_the_layer_after_it(either_processor):
     steep = head(0, activation=["exp", "tanh", "linear"])
     steep.members[0].network.matrices()[0][...] *= 40
     assert_allclose(model(steep).predict(INSIDE), plainly(model(steep), INSIDE), atol=1e-12)
@@ -159,8 +160,8 @@ def test_every_input_map(name):
     assert_agrees_with_the_judge(built, side * INSIDE)
 
 
-@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "squareplus"])
-def test_kernels_keep_every_digit(name, either_tanh):
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "squareplus", "sin"])
+def test_kernels_keep_every_digit(name, either_processor):
     far = np.geomspace(1e-300, 1e15, 1024)
     z, given = np.concatenate([np.linspace(-45, 45, 98 * 1024), far, -far]), argument("z", 1)
     compiled, found = Compiled(Function("f", given, {"a": activation(name)(given)}), {}), np.empty((100, 1024, 1))
@@ -168,10 +169,19 @@ def test_kernels_keep_every_digit(name, either_tanh):
         assert compiled.block(block, {"a": out}) is None
     exact = z.astype(np.longdouble)
     sigmoid = (1 + np.tanh(exact / 2)) / 2
-    truth = {"tanh": np.tanh(exact), "sigmoid": sigmoid, "silu": exact * sigmoid}
+    truth = {"tanh": np.tanh(exact), "sigmoid": sigmoid, "silu": exact * sigmoid, "sin": np.sin(exact)}
     truth["squareplus"] = (exact + np.hypot(exact, 2)) / 2 - 1
-    size = 1 if name in ("tanh", "sigmoid") else 1 + np.abs(z)
+    size = 1 if name in ("tanh", "sigmoid", "sin") else 1 + np.abs(z)
     assert np.max(np.abs(found.ravel() - truth[name]) / size) < 8e-16
+
+
+def test_a_sine_in_training_keeps_every_digit(monkeypatch):
+    monkeypatch.setattr(activations, "has_avx512", lambda: True)
+    z = np.concatenate([np.linspace(-45, 45, 5000), np.pi / 2 * np.arange(-9, 9), np.geomspace(1e-300, 1e15, 500)])
+    sine, cosine = np.empty((2, len(z)))
+    ACTIVATIONS["sin"].apply(z, sine, cosine)
+    assert_allclose(sine, np.sin(z), rtol=2e-15)
+    assert_allclose(cosine, np.cos(z), rtol=0, atol=1e-15)
 
 
 def test_a_large_offset_costs_no_digits():
@@ -181,7 +191,7 @@ def test_a_large_offset_costs_no_digits():
     assert_allclose(built.predict(x), plainly(built, x), atol=1e-14)
 
 
-def test_bounds_far_wider_than_the_data_give_right_values(either_tanh):
+def test_bounds_far_wider_than_the_data_give_right_values(either_processor):
     far = np.geomspace(1e11, 1e15, 1024)[:, None] * np.array([1, 0, 0])
     built = model(head(0), x=np.vstack([-far, X, far]))
     assert_allclose(built.predict(far), plainly(built, far), atol=1e-13)
@@ -246,7 +256,7 @@ def test_one_odd_row_in_a_block_meets_its_policy():
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_rows_far_outside_get_the_plain_values_and_leave_the_others_alone(form, either_tanh):
+def test_rows_far_outside_get_the_plain_values_and_leave_the_others_alone(form, either_processor):
     built, x = replace(FORMS[form], inputs=Ranges.fit(X, policy="ignore")), INSIDE[:200].copy()
     built = replace(built, outputs=replace(built.outputs, policies=np.full(len(built.outputs), "ignore")))
     x[:9, 0] = [1e-9, 0.0, -3.0, 150.0, 1e4, 1e13, 1e300, np.inf, np.nan]

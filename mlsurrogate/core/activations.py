@@ -1,10 +1,20 @@
 """Activation functions. Each writes its value, and its slope if asked, into the caller's arrays."""
 
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
 from .arrays import Array, namespace
+
+TANGENT_FROM = 160  # values, from which sines are quicker by way of a tangent
+
+
+@cache
+def has_avx512() -> bool:
+    """With it, numpy's tanh and tan of doubles take a nanosecond, a tenth of its sine. Without it they are as slow."""
+    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return bool({"AVX512_SKX", "X86_V4"} & {*simd.get("baseline", ()), *simd.get("found", ())})
 
 
 class Activation:
@@ -139,9 +149,23 @@ class Sine(Activation):
 
     def apply(self, z: Array, out: Array, slope: Array | None = None) -> None:
         xp = namespace(z)
+        if xp is np and z.dtype == float and z.size >= TANGENT_FROM and has_avx512():
+            _sine_by_tangent(z, out, np.empty_like(z) if slope is None else slope)
+            return
         xp.sin(z, out)
         if slope is not None:
             xp.cos(z, slope)
+
+
+def _sine_by_tangent(z: Array, sine: Array, cosine: Array) -> None:
+    """With t = tan(z / 2), they are 2 t / (1 + t^2) and 2 / (1 + t^2) - 1."""
+    np.multiply(z, 0.5, sine)
+    np.tan(sine, sine)
+    np.square(sine, cosine)
+    cosine += 1.0
+    np.divide(2.0, cosine, cosine)
+    sine *= cosine
+    cosine -= 1.0
 
 
 class Exp(Activation):

@@ -20,17 +20,16 @@ def gaussian(q: Any) -> tuple[Any, Any]:
 
 def matern52(q: Any) -> tuple[Any, Any]:
     """Matérn's kernel of order 5/2, for a response with two derivatives."""
-    r = np.sqrt(q * 5.0)
-    decay = np.exp(-r)
-    linear = (r + 1.0) * decay
-    return linear + q * decay * (5 / 3) - 1.0, linear * (-5 / 6)
+    t = np.sqrt(q) * -(5**0.5)
+    decay = np.exp(t)
+    return (((t - 3.0) * t + 3.0) * decay - 3.0) / 3.0, (t - 1.0) * decay * (5 / 6)
 
 
 def matern32(q: Any) -> tuple[Any, Any]:
     """Matérn's kernel of order 3/2, for a response with creases."""
-    r = np.sqrt(q * 3.0)
-    decay = np.exp(-r)
-    return (r + 1.0) * decay - 1.0, decay * -1.5
+    t = np.sqrt(q) * -(3**0.5)
+    decay = np.exp(t)
+    return (1.0 - t) * decay - 1.0, decay * -1.5
 
 
 KERNELS: dict[str, Kernel] = {kernel.__name__: kernel for kernel in (gaussian, matern52, matern32)}

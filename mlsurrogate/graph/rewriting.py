@@ -27,20 +27,20 @@ def flattened(function: Function, formulas: Mapping[str, Formula] | None = None)
     """
     known: dict[tuple[Any, ...], Value] = {}
 
-    def inlined(results: list[Value], given: Mapping[Value, Value]) -> list[Value]:
+    def inlined(results: list[Value], given: Mapping[Value, Value], formulas: Mapping[str, Formula]) -> list[Value]:
         new = dict(given)
         for node in ordered(results, given):
             args = [new[arg] for arg in node.args]
-            if formulas and _name(node) in formulas:
-                new[node] = inlined([formulas[_name(node)](*args)], {args[0]: args[0]})[0]
+            if _name(node) in formulas:
+                new[node] = inlined([formulas[_name(node)](*args)], {args[0]: args[0]}, {})[0]
             elif node.op in ("call", "each"):
-                new[node] = inlined([node.data.result], {node.data.input: args[0]})[0]
+                new[node] = inlined([node.data.result], {node.data.input: args[0]}, formulas)[0]
             else:
                 same = node.reading(args)
                 new[node] = known.setdefault((node.op, same.width, node.kind, _key(node.data), *map(id, args)), same)
         return [new[node] for node in results]
 
-    results = inlined(list(function.results.values()), {function.input: function.input})
+    results = inlined(list(function.results.values()), {function.input: function.input}, formulas or {})
     return replace(function, results=dict(zip(function.results, results)))
 
 

@@ -1,6 +1,6 @@
 """The limits within which the results of a compiled function have to lie."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,27 +15,25 @@ WIDE = 200  # for a wider result without limits, it is quicker to check just tha
 
 @dataclass(frozen=True, eq=False)
 class Checks:
-    """A function whose results come in this order: those that are checked, the alternatives, and the rest."""
+    """A function whose first results are those that are checked."""
 
     function: Function
     columns: dict[str, slice]  # of each result, when all lie side by side
-    limits: Array  # (2, columns up to the last alternative)
-    alternatives: list[slice]
+    limits: Array  # (2, checked columns)
 
     @classmethod
-    def of(cls, function: Function, limits: Mapping[str, Any], alternatives: Collection[str]) -> "Checks":
+    def of(cls, function: Function, limits: Mapping[str, Any]) -> "Checks":
         checked, unchecked = {}, {}
         for name, value in function.results.items():
             if value.width > WIDE and name not in limits:
                 checked[f"sum of {name}"] = value.across("sum")
                 unchecked[name] = value
-            elif name not in alternatives:
+            else:
                 checked[name] = value
-        checked |= {name: function.results[name] for name in alternatives}
         results = checked | unchecked
         ends = np.cumsum([0, *(value.width for value in results.values())]).tolist()
         columns = {name: slice(start, stop) for name, start, stop in zip(results, ends, ends[1:])}
         both = np.repeat([[-LARGEST], [LARGEST]], ends[len(checked)], axis=1)
         for name, (low, high) in limits.items():
             both[0, columns[name]], both[1, columns[name]] = low, high
-        return cls(replace(function, results=results), columns, both, [columns[name] for name in alternatives])
+        return cls(replace(function, results=results), columns, both)

@@ -69,9 +69,12 @@ class Form:
         return Form(registers, matrix, self.bias)
 
 
-def folded(function: Function, rows: int) -> tuple[list[Step], Array]:
-    """The steps for a flattened function on about this many rows, and the registers of its results side by side."""
-    folder = _Folder(function.input.width, rows)
+def folded(function: Function, rows: int, small: bool) -> tuple[list[Step], Array]:
+    """The steps for a flattened function on about this many rows, and the registers of its results side by side.
+
+    small: whether to save calls at the price of arithmetic.
+    """
+    folder = _Folder(function.input.width, rows, small)
     forms = {function.input: Form.of(ONE + 1 + np.arange(function.input.width))}
     shared = function.shared()
     for node in function.nodes:
@@ -99,8 +102,9 @@ def _depth_first(steps: list[Step], results: Array) -> list[Step]:
 
 
 class _Folder:
-    def __init__(self, inputs: int, rows: int) -> None:
+    def __init__(self, inputs: int, rows: int, small: bool) -> None:
         self.rows = rows
+        self.small = small
         self.count = 1 + inputs
         self.steps: list[Step] = []
         self.bounded: set[int] = set()  # registers that are known to lie within -1 and 1
@@ -210,7 +214,7 @@ class _Folder:
         bias, registers = np.concatenate([f.bias for f in forms]), np.concatenate([f.registers for f in forms])
         matrices = [form for form in forms if form.is_matrix]
         zeros = len(bias) * len(registers) - sum(form.factors.size for form in matrices)
-        if matrices and self.rows <= FEW_ROWS and is_cheap(zeros, self.rows):
+        if matrices and self.small and is_cheap(zeros, self.rows):
             blocks = [form.as_matrix() for form in forms]
             registers = np.unique(np.concatenate([block.registers for block in blocks]))
             return Form(registers, np.vstack([_over(block, registers) for block in blocks]), bias)
@@ -235,7 +239,7 @@ class _Folder:
         if _are_aligned(a, b):
             return True
         entries = len(a) * (len(a.registers) + len(b.registers)) - a.factors.size - b.factors.size
-        return self.rows <= FEW_ROWS and is_cheap(entries, self.rows)
+        return self.small and is_cheap(entries, self.rows)
 
     def added(self, a: Form, b: Form) -> Form:
         if a.is_constant or b.is_constant:

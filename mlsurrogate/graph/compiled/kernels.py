@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.activations import TANGENT_FROM, has_avx512
 from ...core.arrays import Array
 
 LEVELS = 1024  # of the table of tanh, to a unit of z
@@ -24,13 +25,27 @@ def _silu_slope(half: Any) -> Any:
     return (half * (tanh + 1.0) * (1.0 - tanh) + tanh) * 0.5 + 0.5
 
 
+def _sine(tangent: Any) -> Any:
+    """From the tangent of half the angle."""
+    return tangent / (np.square(tangent) + 1.0) * 2.0
+
+
+def _cosine(tangent: Any) -> Any:
+    return np.reciprocal(np.square(tangent) + 1.0) * 2.0 + -1.0
+
+
 def formulas(rows: int) -> dict[str, Callable[[Any], Any]]:
     """What to compute on this many rows in place of the activations, and of their slopes, that they name."""
 
     def root(half: Any) -> Any:
         return np.hypot(half, 1.0) if half.width * rows < ROOT_FROM or rows == 1 else np.sqrt(np.square(half) + 1.0)
 
+    def by_tangent(z: Any) -> bool:
+        return z.width * rows >= TANGENT_FROM and has_avx512()
+
     return {
+        "sin": lambda z: _sine(np.tan(z * 0.5)) if by_tangent(z) else np.sin(z),
+        "cos": lambda z: _cosine(np.tan(z * 0.5)) if by_tangent(z) else np.cos(z),
         "sigmoid": lambda z: np.tanh(z * 0.5) * 0.5 + 0.5,
         "sigmoid_slope": lambda z: (1.0 - np.square(np.tanh(z * 0.5))) * 0.25,
         "silu": lambda z: z * 0.5 * (np.tanh(z * 0.5) + 1.0),
@@ -41,15 +56,9 @@ def formulas(rows: int) -> dict[str, Callable[[Any], Any]]:
     }
 
 
-@cache
-def tanh_is_vectorised() -> bool:
-    """With AVX-512, numpy's tanh is over twice as quick as the table. With AVX2 the table is, by as much."""
-    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    return bool({"AVX512_SKX", "X86_V4"} & {*simd.get("baseline", ()), *simd.get("found", ())})
-
-
 def is_tabled(values: int) -> bool:
-    return values >= TABLE_FROM and not tanh_is_vectorised()
+    """With AVX-512, numpy's tanh is over twice as quick as the table. With AVX2 the table is, by as much."""
+    return values >= TABLE_FROM and not has_avx512()
 
 
 def third_of_tanh(z: Array, out: Array, a: Array, b: Array) -> Iterator[Callable[[], object]]:

@@ -1,7 +1,7 @@
 """Where registers lie: in the lines of one array (lines, rows), as a block for each step.
 
-Each block ends with a line of ones, so that a product that reads it needs no further call for its biases. For many
-rows, a block is used again once its last reader is done, which keeps the work in the cache.
+Each block ends with a line of ones, so that a product that reads it needs no further call for its biases. Unless the
+work is small, a block is used again once its last reader is done, which keeps the work in the cache.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ...core.arrays import Array
-from .steps import FEW_ROWS, ONE, Step, is_cheap, is_constant, summed_columns
+from .steps import ONE, Step, is_cheap, is_constant, summed_columns
 
 COPY = 8  # multiplications that take as long as copying one number
 
@@ -43,12 +43,12 @@ class Call:
 class Layout:
     """The calls of a program, on `lines` lines of which the first hold the inputs. Threads and programs share it."""
 
-    def __init__(self, steps: list[Step], results: Array, inputs: int, rows: int) -> None:
+    def __init__(self, steps: list[Step], results: Array, inputs: int, rows: int, small: bool) -> None:
         self.inputs = inputs
         self.lines = inputs + 1
         self.calls = list[Call]()
         self._rows = rows
-        self._reuses = rows > FEW_ROWS
+        self._reuses = not small
         count = max([inputs, *(step.out.max() for step in steps)]) + 1
         self._line, self._ones = np.full(count, inputs), np.full(count, inputs)  # of each register, and after its block
         self._line[ONE + 1 : ONE + 1 + inputs] = np.arange(inputs)

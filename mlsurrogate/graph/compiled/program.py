@@ -1,9 +1,8 @@
 """Calls bound to buffers, and the check of their results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from .checks import Checks
 from .folding import folded
 from .layout import Call, Grid, Layout, Operand, in_a_row
 from .merging import merged
-from .steps import FEW_ROWS, REDUCERS, is_constant
+from .steps import FEW_ROWS, REDUCERS, is_constant, is_small
 
-MOST_ROWS = 1024  # enough to hide the cost of a call
+MOST_ROWS = 1792  # enough to hide the cost of a call; at a power of two, lines would evict each other from the cache
 BLOCK_VALUES = 2**16  # in the widest value of a block, so that its buffers stay near the processor
-TILED = 4096  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
+TILED = 2**15  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
+EXTREMES = ("maximum", "minimum")  # which take `out` by keyword only, and are vectorised only for whole arrays
 PLANNED_ROWS = (1, 4, FEW_ROWS, 128, MOST_ROWS)  # a block takes the layout of the first of these that holds it
 
 
@@ -29,13 +29,12 @@ class Compiled:
     """Runs a function quickly, and tells whether its results lie within limits. Threads may share it.
 
     limits: low and high ends, by the name of a result. Any other result has to be finite.
-    alternatives: results of which one entry a row is enough to lie within its limits.
     """
 
-    def __init__(self, function: Function, limits: Mapping[str, Any], alternatives: Collection[str] = ()) -> None:
+    def __init__(self, function: Function, limits: Mapping[str, Any]) -> None:
         self.function = function
         self.widths = {name: value.width for name, value in function.results.items()}
-        self._checks = Checks.of(function, limits, alternatives)
+        self._checks = Checks.of(function, limits)
         self._layouts: dict[int, Layout] = {}
         # A thread pops a program while it uses it, so no two share buffers.
         self._idle: defaultdict[int, list[Program]] = defaultdict(list)
@@ -98,18 +97,23 @@ class Compiled:
     def _program(self, rows: int) -> "Program":
         planned = min(next(count for count in PLANNED_ROWS if count >= rows), self.most_rows)
         if planned not in self._layouts:
-            with np.errstate(all="ignore"):
-                steps, results = folded(flattened(self._checks.function, kernels.formulas(planned)), planned)
-                steps = merged(steps, planned) if planned <= FEW_ROWS else steps
-                self._layouts[planned] = Layout(steps, results, self.function.input.width, planned)
+            self._layouts[planned] = _planned(self._checks.function, planned)
         program = Program(self._layouts[planned], rows, self._checks)
         program.first = program.results[next(iter(self.widths))]
         return program
 
 
+def _planned(function: Function, rows: int) -> Layout:
+    with np.errstate(all="ignore"):
+        flat = flattened(function, kernels.formulas(rows))
+        small = is_small(flat, rows)
+        steps, results = folded(flat, rows, small)
+        return Layout(merged(steps, rows) if small else steps, results, function.input.width, rows, small)
+
+
 def _rounded_up(count: int) -> int:
-    """Keep three significant bits, so that few programs serve all counts with little waste."""
-    step = 1 << max(count.bit_length() - 3, 0)
+    """Keep four significant bits, so that few programs serve all counts with little waste."""
+    step = 1 << max(count.bit_length() - 4, 0)
     return -(-count // step) * step
 
 
@@ -127,6 +131,7 @@ class Program:
         self.memory.fill(1)
         self.inputs = self.memory[: layout.inputs]
         self._spares = dict[tuple[int, int], Array]()
+        self._tiles = dict[tuple[bytes, tuple[int, ...]], Array]()
         self.calls = [bound for call in layout.calls for bound in self._bound(call)]
         self._run = np.errstate(all="ignore")(_run_all)  # whatever is not finite fails the check
 
@@ -136,8 +141,7 @@ class Program:
         gate[0].T[...], gate[2].T[...] = checks.limits
         self.calls.append(partial(self.memory.take, layout.results[:width], 0, gate[1], "clip"))
         self.lesser, self.greater = gate[:2].ravel(), gate[1:].ravel()
-        self.alternatives = [(rows * (width + c.start), rows * (width + c.stop)) for c in checks.alternatives]
-        self.required = b"\1" * min((start for start, _ in self.alternatives), default=self.lesser.size)
+        self.all_passed = b"\1" * self.lesser.size
 
         self.results = {
             name: gate[1, columns] if columns.stop <= width else self._gathered(layout.results[columns])
@@ -157,14 +161,7 @@ class Program:
     def run(self) -> bool:
         """Compute the results, and tell whether they lie within their limits."""
         self._run(self.calls)
-        passed = (self.lesser <= self.greater).tobytes()
-        for start, stop in self.alternatives:
-            if not (self._any_in_each_row(passed[start:stop]) if self.rows else passed.find(1, start, stop) >= 0):
-                return False
-        return passed.startswith(self.required)
-
-    def _any_in_each_row(self, passed: bytes) -> bool:
-        return bool(np.frombuffer(passed, bool).reshape(-1, *self.rows).any(axis=0).all())
+        return (self.lesser <= self.greater).tobytes() == self.all_passed
 
     def _spare(self, number: int, width: int) -> Array:
         if (number, width) not in self._spares:
@@ -180,12 +177,14 @@ class Program:
                 yield partial(self.memory.take, operand, 0, spare, "clip")
                 args.append(spare.reshape(*call.shape, *self.rows))
             else:
-                args.append(self._view(operand, call.shape, out))
+                args.append(self._view(operand, call, out))
         if call.matrix is not None:
             if call.op == "matmul":
                 args[0] = args[0].reshape(call.matrix.shape[1], -1)
                 out = out.reshape(len(call.matrix), -1)
             yield partial(call.matrix.dot, args[0], out)
+        elif call.op == "max" and not self.rows:  # several times quicker than a reduction
+            yield partial(_take_largest, args[0], out)
         elif call.op in REDUCERS:
             yield partial(REDUCERS[call.op].reduce, args[0], 0, None, out, True)
         elif call.op == "where":
@@ -193,26 +192,37 @@ class Program:
         elif call.op == "third_of_tanh":
             spares = (self._spare(i, call.out.stop - call.out.start).reshape(out.shape) for i in (1, 2))
             yield from kernels.third_of_tanh(args[0], out, *spares)
-        elif call.op in ("maximum", "minimum"):  # which take `out` by keyword only
+        elif call.op in EXTREMES:
             yield partial(getattr(np, call.op), *args, out=out)
         else:
             yield partial(getattr(np, call.op), *args, out)
 
-    def _view(self, operand: Operand, shape: tuple[int, ...], out: Array) -> Array:
+    def _view(self, operand: Operand, call: Call, out: Array) -> Array:
         if isinstance(operand, slice):
-            return self.memory[operand].reshape(*shape, *self.rows)
+            return self.memory[operand].reshape(*call.shape, *self.rows)
         if isinstance(operand, Grid):
             line, entry = self.memory.strides
             return as_strided(self.memory[operand.start], out.shape, (*(line * s for s in operand.strides), entry))
-        if (operand == operand[0]).all() and self.rows:
+        is_single = (operand == operand[0]).all()
+        if is_single and self.rows and call.op not in EXTREMES:
             return np.array(operand[0])
-        column = operand.reshape(*shape, *(1 for _ in self.rows))
-        return np.broadcast_to(column, out.shape).copy() if prod(out.shape) <= TILED else column
+        column = operand.reshape(*call.shape, *(1 for _ in self.rows))
+        if not is_single and out.size > TILED:
+            return column
+        key = operand.tobytes(), out.shape
+        if key not in self._tiles:
+            self._tiles[key] = empty_aligned(out.shape)
+            self._tiles[key][...] = column
+        return self._tiles[key]
 
 
 def _run_all(calls: list[Callable[[], object]]) -> None:
     for call in calls:
         call()
+
+
+def _take_largest(values: Array, out: Array) -> None:
+    out[0] = values[values.argmax()]
 
 
 def _choose(out: Array, test: Array, then: Array, otherwise: Array) -> None:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.arrays import Array
+from ..values import Function
 
 ONE = 0  # the register that holds 1; the inputs come next
-FEW_ROWS = 16  # up to here the number of calls counts for more than the use of the cache
+FEW_ROWS = 16  # work is small up to this many rows,
+FEW_VALUES = 3000  # or up to this many values in the average call
 CALL = 24_000  # multiplications within a product of matrices that take as long as one more call
 REDUCERS = {"max": np.maximum, "any": np.maximum, "all": np.minimum}  # a truth value is held as 0 or 1
 
@@ -42,6 +44,12 @@ def is_constant(operand: Array) -> bool:
 def is_cheap(entries: int, rows: int) -> bool:
     """Whether this many more entries in a matrix cost less than a call. Loading one costs as much as three rows."""
     return entries * (rows + 3) <= CALL
+
+
+def is_small(function: Function, rows: int) -> bool:
+    """Whether the number of calls counts for more than their arithmetic and the use of the cache."""
+    widths = [node.width for node in function.nodes if node.op != "constant"]
+    return rows <= FEW_ROWS or sum(widths) * rows <= FEW_VALUES * len(widths)
 
 
 def producers(steps: list[Step]) -> dict[Step, list[Step]]:
