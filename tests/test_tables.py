@@ -316,6 +316,17 @@ def test_where_a_batch_of_rows_ends_makes_no_difference(read, monkeypatch, savin
     assert_array_equal(read(SAVINGS[saving]).values, VALUES)
 
 
+def test_labels_long_after_the_first_come_back_as_written(read, monkeypatch):
+    monkeypatch.setattr("mlsurrogate.data.tables.rows.BATCH_CELLS", 9)
+    labels = ["Al", "Ti", "Al", "Al", "", "NA", "Ti 6", "Stahl_ä", "Ti", "1_2", "Al", "inf"]
+    text = "t,alloy,load\n" + "".join(f"{i}, {label},{i / 4}\n" for i, label in enumerate(labels))
+    table = read(text)
+    assert table["alloy"].tolist() == labels
+    assert table["load"].tolist() == [i / 4 for i in range(len(labels))]
+    with pytest.raises(ValueError, match="line 2: 'Al' is not a number"):
+        read(text + "12,7075,3\n")
+
+
 def test_line_numbers_stay_true_after_a_cell_that_spans_batches(read, monkeypatch):
     monkeypatch.setattr("mlsurrogate.data.tables.rows.BATCH_CELLS", 1)
     text = 'x,note\n1,"two\nlines"\n\n2,b\n'

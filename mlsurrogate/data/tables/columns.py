@@ -29,8 +29,14 @@ class Columns:
         self.strings: defaultdict[int, list[str]] = defaultdict(list)  # while a column may turn out to hold labels
         self.first_text: dict[int, tuple[int, str]] = {}  # by column: the line, and the cell
 
-    def add_numbers(self, lines: Sequence[int], values: np.ndarray) -> None:
-        """Add rows that are read already. Every column must have shown a number."""
+    def add_coded(self, lines: Sequence[int], values: np.ndarray, labels: list[str]) -> None:
+        """Add rows that are read already. A column that has shown no number holds places among the labels."""
+        known = np.array(labels, dtype=object)
+        for j in np.flatnonzero(~self.has_numbers).tolist():
+            self.strings[j] += known[values[:, j].astype(int)].tolist()
+        self._add(lines, values)
+
+    def _add(self, lines: Sequence[int], values: np.ndarray) -> None:
         self.lines.append(lines)
         self.batches.append(values)
         self.row_count += len(values)
@@ -50,7 +56,7 @@ class Columns:
                     f"cell (empty or nan for a failed run), or pass {keyword('skip', [line])} to leave the line out, "
                     f"or {keyword('labels', [self.names[j]])} to read the column as text"
                 )
-        self.add_numbers(lines, values)
+        self._add(lines, values)
 
     def is_empty(self, j: int) -> bool:
         return not self.has_numbers[j] and not any(self.strings[j])
@@ -67,6 +73,8 @@ class Columns:
     def _plain_numbers(self, cells: list[str]) -> np.ndarray:
         """What `float` makes of the cells, as rows; NaN where it fails."""
         width = len(self.names)
+        if self.declared.all():
+            return np.full((len(cells) // width, width), np.nan)
         whole = "\r".join(cells)  # a file that is read as text holds no \r
         # float() alone is too generous: it reads the label "1_2" as twelve.
         plain = with_point(whole, self.decimal).replace("_", "?")

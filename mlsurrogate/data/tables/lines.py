@@ -58,10 +58,14 @@ class Sieve:
             if not _BLANK.fullmatch(text):
                 yield Line(number, text.rstrip("\n").replace("\n", " "), mark[0].strip() if mark else "")
 
+    def are_rows(self, text: str) -> bool:
+        """Whether none of these lines is blank, is a comment or may set a parameter."""
+        return "=" not in text and not self._no_row.search("\n" + text.removesuffix("\n"))
+
     def split_all(self, texts: list[str], delimiter: str) -> list[list[str]] | None:
         """The cells of each line, not stripped; None if `lines` and `split` have to look at some line."""
-        whole = "\n" + "".join(texts).removesuffix("\n")
-        if "=" in whole or self._no_row.search(whole):
+        whole = "".join(texts)
+        if not self.are_rows(whole):
             return None
         if '"' not in whole:
             return [text.split(None if delimiter == " " else delimiter) for text in texts]

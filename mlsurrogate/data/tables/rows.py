@@ -1,16 +1,15 @@
 """One text as a table: its first lines give the layout and the names, and the rows follow in batches."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, count, islice
 from typing import TextIO
 
 import numpy as np
 
 from ...core.choices import keyword, warn
-from .cells import is_text, with_point
+from .cells import is_number, is_text, with_point
 from .columns import Columns
 from .layout import Layout, NoRowsError, head_of
 from .lines import Line, Sieve
@@ -108,17 +107,37 @@ class _RowReader:
             start = next(later)  # a quoted cell may have taken lines beyond the batch
 
     def _as_numbers(self, lines: Sequence[int], texts: list[str]) -> bool:
-        """numpy's parser takes nothing but a full rectangle of plain numbers."""
+        """numpy's parser takes nothing but a full rectangle of plain numbers, and of labels that it is told of."""
         delimiter = self.layout.delimiter
         decimal = self.columns.decimal
-        if self.columns.has_numbers.all() and delimiter != decimal and not texts[0].isspace():
-            plain = texts if decimal == "." else with_point("".join(texts), decimal).split("\n")
-            with suppress(ValueError):
-                values = np.loadtxt(plain, delimiter=None if delimiter == " " else delimiter, comments=None, ndmin=2)
-                if values.shape[1] == self.width:
-                    self.columns.add_numbers(lines, values[:, self.order] if self._is_reordered else values)
-                    return True
-        return False
+        labelled = np.flatnonzero(~self.columns.has_numbers).tolist()
+        if delimiter == decimal or texts[0].isspace() or (labelled and not self._are_plain_labels(labelled, texts)):
+            return False
+        plain = texts if decimal == "." else with_point("".join(texts), decimal).split("\n")
+        codes = defaultdict[str, int](count().__next__)
+        try:
+            values = np.loadtxt(
+                plain,
+                delimiter=None if delimiter == " " else delimiter,
+                comments=None,
+                converters=dict.fromkeys(labelled, codes.__getitem__),
+                ndmin=2,
+                encoding=None,
+            )
+        except ValueError:
+            return False
+        labels = [cell.strip() for cell in codes]
+        if values.shape[1] != self.width or any(map(is_number, labels)):
+            return False
+        self.columns.add_coded(lines, values[:, self.order] if self._is_reordered else values, labels)
+        return True
+
+    def _are_plain_labels(self, columns: list[int], texts: list[str]) -> bool:
+        """Whether these columns have shown text, and none of their cells can hide a remark or a delimiter."""
+        if self.columns.decimal != "." or self._is_reordered or not self.columns.has_numbers.any():
+            return False
+        whole = "".join(texts)
+        return self.columns.first_text.keys() >= set(columns) and '"' not in whole and self.sieve.are_rows(whole)
 
     def _as_cells(self, lines: Sequence[int], texts: list[str]) -> bool:
         rows = self.sieve.split_all(texts, self.layout.delimiter)
