@@ -24,7 +24,7 @@ from .sampling import Distributions, halton, is_fixed, physical, spreads
 REPEATS = 16
 MOST_INPUTS = 300  # the work grows with the square of their number
 MOST_VALUES = 10**10  # predicted in all, which takes minutes
-BLOCK_VALUES = 2**21
+BLOCK_VALUES = 2**17  # so that the results of a block stay near the processor
 MOST_STRAYS = 0.1  # the share of free combinations that may lie away from the runs
 
 
@@ -102,7 +102,10 @@ def sobol_indices(
     size = np.where(is_constant(pilot), 1.0, rms(pilot - centre, axis=0))
 
     def f(x: Array) -> Array:
-        return (_outputs(quiet, x, log) - centre) / size
+        y = _outputs(quiet, x, log)
+        y -= centre
+        y /= size
+        return y
 
     middle = physical(np.full((1, len(inputs)), 0.5), inputs)
     parts = np.zeros((2, REPEATS, len(own.outputs), len(inputs)))  # of the variance: first-order, and total
@@ -115,17 +118,22 @@ def sobol_indices(
                 a[:, j] = inputs[j].ppf(shares[block, 2 * i])
                 b[:, j] = inputs[j].ppf(shares[block, 2 * i + 1])
             at_a, at_b = f(a), f(b)
-            mean[repeat] += (at_a + at_b).sum(axis=0) / (2 * rows)
-            square[repeat] += (at_a**2 + at_b**2).sum(axis=0) / (2 * rows)
+            mean[repeat] += (at_a.sum(axis=0) + at_b.sum(axis=0)) / (2 * rows)
+            square[repeat] += (_summed_products(at_a, at_a) + _summed_products(at_b, at_b)) / (2 * rows)
             for j in varied:
                 mixed = a.copy()
                 mixed[:, j] = b[:, j]
-                change = f(mixed) - at_a
-                parts[0, repeat, :, j] += (at_b * change).sum(axis=0) / rows
-                parts[1, repeat, :, j] += (change**2).sum(axis=0) / (2 * rows)
+                change = f(mixed)
+                change -= at_a
+                parts[0, repeat, :, j] += _summed_products(at_b, change) / rows
+                parts[1, repeat, :, j] += _summed_products(change, change) / (2 * rows)
     variance = square - (2 * mean - mean.mean(axis=0)) * mean.mean(axis=0)  # about the mean of all repeats
     (first, first_bounds), (total, total_bounds) = (_ratio(part, variance[..., None], confidence) for part in parts)
     return SobolIndices(own.inputs.names, own.outputs.names, first, total, first_bounds, total_bounds, confidence)
+
+
+def _summed_products(a: Array, b: Array) -> Any:
+    return np.einsum("ij,ij->j", a, b)
 
 
 def _check_independent(model: Model, x: Array, varied: list[int]) -> None:
@@ -147,8 +155,8 @@ def _check_independent(model: Model, x: Array, varied: list[int]) -> None:
 
 def _outputs(model: Model, x: Array, log: bool) -> Array:
     y = model.predict(x)
-    if (bad := ~np.isfinite(y) | (log & (y == 0))).any():
-        row, k = np.argwhere(bad)[0]
+    if not np.isfinite(y).all() or (log and not y.all()):
+        row, k = np.argwhere(~np.isfinite(y) | (log & (y == 0)))[0]
         way = "leave out log=True" if y[row, k] == 0 else "narrow `distributions` to where the model has an answer"
         raise ValueError(f"output {model.outputs.names[k]!r} is {y[row, k]} at {x[row]}; {way}")
     return np.log(np.abs(y)) if log else y
