@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .estimators import Classifier as Classifier
     from .estimators import Regressor as Regressor
     from .estimators import TargetMissedWarning as TargetMissedWarning
+    from .exploration import design as design
+    from .exploration import explore as explore
     from .export import quantize as quantize
     from .loading import load as load
     from .loading import load_model_from_checkpoint as load_model_from_checkpoint
@@ -41,6 +43,7 @@ _HOMES = {
     "bezier": ["BezierSimplex"],
     "core": ["Column", "OutOfSampleError", "OutOfSampleWarning"],
     "estimators": ["Classifier", "Regressor", "TargetMissedWarning"],
+    "exploration": ["design", "explore"],
     "export": ["quantize"],
     "loading": ["load", "load_model_from_checkpoint"],
     "storage.checkpoints": ["read_checkpoint"],

@@ -21,10 +21,15 @@ class ProgressLine:
         self.started = time.monotonic()
         self.width = 0
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
     def show(self, share: float, links: int, error: float) -> None:
-        seconds = time.monotonic() - self.started
-        if self.verbose or (self.verbose is None and self.in_place and seconds > PATIENCE):
-            line = f"building {share:4.0%}  {seconds:5.1f} s  {links} links  error {error:.2e}"
+        self.say(f"building {share:4.0%}  {self.seconds:5.1f} s  {links} links  error {error:.2e}")
+
+    def say(self, line: str) -> None:
+        if self.verbose or (self.verbose is None and self.in_place and self.seconds > PATIENCE):
             self._write(f"\r{line.ljust(self.width)}" if self.in_place else f"{line}\n")
             self.width = len(line)
 

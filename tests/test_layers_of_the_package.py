@@ -24,6 +24,7 @@ LAYERS = [
     ["inspection"],
     ["export", "analysis", "plots", "sweeps", "bezier"],
     ["loading"],
+    ["exploration"],
     ["cli"],
     ["__init__"],
     ["__main__", "example"],

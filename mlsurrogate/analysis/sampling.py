@@ -1,6 +1,6 @@
 """Points that fill the inputs evenly, each input spread as it was in training or as the user says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from math import isqrt
@@ -12,6 +12,7 @@ from ..core.arrays import Array
 from ..core.kinds import Kind
 from ..core.text import listing
 from ..data.categories import Coder
+from ..data.tables import Table
 from ..inspection import Levels, Spread, as_sampled, position
 from ..model import Model
 
@@ -77,6 +78,30 @@ def is_fixed(spread: Any) -> bool:
 def physical(shares: Array, inputs: list[Any]) -> Array:
     """The rows (n, d) at these shares of each input's distribution."""
     return np.array([spread.ppf(u) for spread, u in zip(inputs, shares.T)], dtype=float).T
+
+
+def places(kinds: Sequence[Kind], rulers: Sequence[Any], x: Array) -> Array:
+    """Rows in the space where distances are taken. A range spans 1, and so does the step between any two levels."""
+    parts = []
+    for kind, ruler, p in zip(kinds, rulers, x.T):
+        if kind.levels or kind.values:
+            parts += [(p == value) / np.sqrt(2) for value in range(len(kind.levels)) or kind.values]
+        elif kind.period:
+            radius = kind.period / (2 * np.pi * (ruler.high - ruler.low or kind.period))
+            parts += [radius * m.forward(p) for m in kind.encodings]
+        else:
+            parts.append(ruler.cdf(p))
+    return np.transpose(parts)
+
+
+def as_table(names: Sequence[str], kinds: Sequence[Kind], x: Array) -> Table:
+    """Physical rows under their names, with texts for the indices of levels."""
+    texts = {
+        name: np.array(kind.levels, dtype=object)[p.astype(int)]
+        for name, kind, p in zip(names, kinds, x.T)
+        if kind.levels
+    }
+    return Table(list(names), np.where([name in texts for name in names], np.nan, x), texts)
 
 
 def halton(rows: int, axes: int, rng: "np.random.Generator") -> Array:

@@ -13,16 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Ranges, Transform
+from ..core import Transform
 from ..core.arrays import Array, blocks, rms
 from ..core.choices import check_number
 from ..core.threads import on_one_thread
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
-from ..data.tables import Table
 from ..inspection import Levels, Spread, built, ignoring
 from ..model import Boundary, ErrorScale, Model
-from .sampling import Distributions, is_fixed, physical, spreads
+from .sampling import Distributions, as_table, is_fixed, physical, places, spreads
 
 CANDIDATES = 4000
 MOST_SAMPLES = 2000
@@ -62,9 +61,10 @@ def suggest_samples(
     candidates = physical(np.where(bounded, shares.clip(0, 1), (shares + EDGE) / (1 + 2 * EDGE)), inputs)
     candidates = _in_region(own, candidates, inputs)
     rulers = [s if bounded[j] and not is_fixed(s) else Spread.of(own.inputs, j) for j, s in enumerate(inputs)]
-    places, taken = (_places(own.inputs, rulers, rows) for rows in (candidates, x))
-    nearest = _nearest(places, taken)
-    gap = np.linalg.norm(places - taken[nearest], axis=1)
+    kinds = [own.inputs.kind(j) for j in range(len(inputs))]
+    free, taken = (places(kinds, rulers, rows) for rows in (candidates, x))
+    nearest = _nearest(free, taken)
+    gap = np.linalg.norm(free - taken[nearest], axis=1)
     scale = (ErrorScale.fit(y) if own.classes is None else ErrorScale.unit(y.shape[1])).transform
     logs = np.array([ruler.log for ruler in rulers])
     parts = [
@@ -84,30 +84,9 @@ def suggest_samples(
         trusting = variance * np.sqrt(gap)
         best = np.argmax(trusting if run % 2 and trusting.any() else need**POWER * gap)
         chosen.append(best)
-        gap = np.minimum(gap, np.linalg.norm(places - places[best], axis=1))
+        gap = np.minimum(gap, np.linalg.norm(free - free[best], axis=1))
         variance = _after_run(variance, directions, directions[best])
-    return _by_name(own.inputs, candidates[chosen]) if any(own.inputs.levels) else candidates[chosen]
-
-
-def _places(ranges: Ranges, rulers: list[Spread], x: Array) -> Array:
-    """Rows in the space where distances are taken. A range spans 1, and so does the step between any two levels."""
-    parts = []
-    for j, (ruler, p) in enumerate(zip(rulers, x.T)):
-        kind = ranges.kind(j)
-        if kind.values:
-            parts += [(p == value) / np.sqrt(2) for value in range(len(kind.levels)) or kind.values]
-        elif kind.period:
-            radius = kind.period / (2 * np.pi * (ruler.high - ruler.low or kind.period))
-            parts += [radius * m.forward(p) for m in kind.encodings]
-        else:
-            parts.append(ruler.cdf(p))
-    return np.transpose(parts)
-
-
-def _by_name(ranges: Ranges, x: Array) -> Table:
-    texts = {j: np.array(levels, dtype=object)[x[:, j].astype(int)] for j, levels in enumerate(ranges.levels) if levels}
-    values = np.where([bool(levels) for levels in ranges.levels], np.nan, x)
-    return Table(list(ranges.names), values, {ranges.names[j]: column for j, column in texts.items()})
+    return as_table(own.inputs.names, kinds, candidates[chosen]) if any(own.inputs.levels) else candidates[chosen]
 
 
 def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
@@ -158,11 +137,11 @@ def _runs(model: Model, x: Array, y: Any) -> tuple[Array, Array, Array]:
     return x.astype(float), np.where(np.isfinite(y), y, model.predict(x)), ~np.isfinite(y).any(axis=1)
 
 
-def _nearest(places: Array, taken: Array) -> Array:
+def _nearest(free: Array, taken: Array) -> Array:
     """The position in `taken` of each place's nearest neighbour."""
     half_square = (taken**2).sum(axis=1) / 2
-    rows = blocks(len(places), BLOCK_VALUES // len(taken) + 1)
-    return np.concatenate([np.argmax(places[block] @ taken.T - half_square, axis=1) for block in rows])
+    rows = blocks(len(free), BLOCK_VALUES // len(taken) + 1)
+    return np.concatenate([np.argmax(free[block] @ taken.T - half_square, axis=1) for block in rows])
 
 
 def _curvature_and_width(model: Model, scale: Transform, x: Array, near_x: Array, near_y: Array, logs: Array) -> Array:

@@ -30,6 +30,11 @@ def csv_text(columns: Mapping[str, Array]) -> Iterator[str]:
         yield "\n".join(map(",".join, zip(*(_cells(column[rows]) for column in columns.values())))) + "\n"
 
 
+def unguarded(cell: str) -> str:
+    """A cell that was read back, without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell[1:]) else cell
+
+
 def _cells(column: Array) -> list[str]:
     """Designs, labels and flags repeat their values, and writing a float with all its digits is slow."""
     values = column.tolist()
