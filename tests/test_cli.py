@@ -260,3 +260,31 @@ def test_messages_offer_options_here_and_keywords_afterwards(run):
     assert "'x skip=[9]' is not a number" in error and "--skip 4 to" in error and "--labels 'my id' to" in error
     with pytest.raises(ValueError, match=r"skip=\[4\] to"):
         ms.read_table("odd.csv")
+
+
+def test_design_writes_each_kind_of_input_from_words_or_a_configuration(run):
+    found = columns(run("design T=300:900 p=1:1e4:log n=2:5:integer turn=0:360:period alloy=Al,=Ti --count 8").out)
+    assert sorted(np.log10(np.array(found["p"], dtype=float)).astype(int)) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert sorted(found["n"]) == list("22334455") and set(found["alloy"]) == {"Al", "'=Ti"}
+    Path("c.toml").write_text('[[params]]\nname = "T"\nphys_bounds_mode = [3, 9]\n[[results]]\nname = "y"\n')
+    run("design c.toml --count 5 --seed 2 -o first.xlsx")
+    assert_allclose(ms.read_table("first.xlsx")["T"], ms.design([ms.Column("T", "auto", (3, 9))], 5, 2)["T"])
+    assert "exists" in run("design c.toml --count 5 -o first.xlsx", 1).err
+    assert "write it like T=300:900" in run("design T=300 --count 5", 1).err
+    assert "Did you mean 'log'" in run("design T=1:9:lg --count 5", 1).err
+
+
+def test_suggest_writes_the_runs_that_the_library_suggests(run, built):
+    run("suggest pump runs.csv --count 4 -o next.csv")
+    expected = ms.analysis.suggest_samples(ms.load("pump"), X, X.prod(axis=1), 4)
+    assert_array_equal(ms.read_table("next.csv")[["a", "b"]].values, expected)
+    assert "has no column y" in run("suggest pump next.csv", 1).err
+    assert "never overwritten" in run("suggest pump runs.csv -o runs.csv --force", 1).err
+
+
+def test_suggest_takes_categories_and_classes(run):
+    run(f"build runs.csv pump --outputs y {QUICK}")
+    assert set(columns(run("suggest pump runs.csv").out)["state"]) <= {"hot", "cold"}
+    run("build runs.csv states --outputs state --inputs a b --classify --layers 2 --trainer Adam(iterations=50)")
+    assert "--outputs" in run("suggest states runs.csv", 1).err
+    assert len(columns(run("suggest states runs.csv --outputs state").out)["a"]) == 10

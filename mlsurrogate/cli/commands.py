@@ -54,11 +54,7 @@ def build(options: argparse.Namespace) -> None:
 
 
 def predict(options: argparse.Namespace) -> None:
-    suffix = options.output.suffix.lower() if options.output else ""
-    if suffix in {*BINARY_FORMATS, *WORKBOOKS, ".npy"} - {".xlsx"}:
-        raise ValueError(f"{options.output}: predictions are written as CSV or a workbook; use .csv or .xlsx")
-    if options.output:
-        _check_target(options.output, [options.table, options.model, options.coordinates], options.force)
+    check_output(options, [options.table, options.model, options.coordinates])
     model = load(options.model)
     if options.interval is not None and not isinstance(model, Regressor):
         raise ValueError(f"--interval has no effect on a {type(model).__name__}; only a Regressor has intervals")
@@ -67,10 +63,23 @@ def predict(options: argparse.Namespace) -> None:
     table = _table(options)
     cells = read_cells(options.table, **given(options, READING))
     columns = with_predictions(model, table, cells, options.interval, _coordinates(options))
-    if suffix == ".xlsx":
-        folder.replace_file(options.output, workbook_bytes(columns, "predictions"))
-    elif options.output:
-        folder.replace_file(options.output, "".join(csv_text(columns)).encode())
+    write_columns(columns, options.output, "predictions")
+
+
+def check_output(options: argparse.Namespace, sources: Sequence[Path | None]) -> None:
+    """Raise unless a table can be written to the file after -o, if there is one."""
+    if not options.output:
+        return
+    if options.output.suffix.lower() in {*BINARY_FORMATS, *WORKBOOKS, ".npy"} - {".xlsx"}:
+        raise ValueError(f"{options.output}: tables are written as CSV or a workbook; use .csv or .xlsx")
+    _check_target(options.output, sources, options.force)
+
+
+def write_columns(columns: dict[str, Array], path: Path | None, sheet: str) -> None:
+    if path and path.suffix.lower() == ".xlsx":
+        folder.replace_file(path, workbook_bytes(columns, sheet))
+    elif path:
+        folder.replace_file(path, "".join(csv_text(columns)).encode())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # a redirected table reads back, whatever the locale
