@@ -14,7 +14,7 @@ from .core.arrays import Array
 from .core.choices import check_number, keyword, warn
 from .core.threads import on_one_thread
 from .data import RunOptions, Settings
-from .data.curves import flat_runs, is_per_run, read_curves, read_points
+from .data.curves import Curves, flat_runs, is_per_run, read_curves, read_points
 from .data.frames import columns_like, is_flat, matched, row_weights, without_other_numbers
 from .data.labels import one_hot_like
 from .model import Flags, Model, Report
@@ -33,6 +33,7 @@ from .protocol import (
 from .storage import checkpoints, folder, surrogates
 from .storage.folder import PathLike
 from .storage.resuming import starting_point
+from .training import LevenbergMarquardt
 
 Self = TypeVar("Self", bound="Estimator")
 FLOAT = np.dtype(float)
@@ -62,6 +63,7 @@ class Estimator(Parameters):
         sample_weight: Any = None,
         groups: Any = None,
         coordinates: Any = None,
+        gradients: Any = None,
         checkpoint_address: PathLike | None = "",
         checkpoint_to_start_build_from: PathLike | None = "",
         start_build_from_model_number: int = -1,
@@ -78,6 +80,7 @@ class Estimator(Parameters):
         groups: a label for each row; rows with the same label never straddle a validation split.
         coordinates: where a field's outputs lie: (k,) or (k, c) for y (n, k) or (n, k, quantities); or two lists,
             with one array a run.
+        gradients: the derivatives at the rows, shaped like `jacobian(x)`, in physical units; NaN where unknown.
         checkpoint_address: a folder to which the model of each round is added.
         checkpoint_to_start_build_from, start_build_from_model_number: the recorded model to go on from.
         freeze_structure: give that model only the final learning.
@@ -115,7 +118,10 @@ class Estimator(Parameters):
         if origin is not None and origin.pointwise is not None and curves is not None:
             known = origin.pointwise.at(curves.points if curves.runs is None else curves.points[:1])
             like = Columns(known.inputs, known.outputs, None)
-        data = Dataset.checked(input_data, output_data, chosen, classify, validation, sample_weight, groups, like)
+        _check_gradients(gradients is not None, classify, chosen, curves, origin)
+        data = Dataset.checked(
+            input_data, output_data, chosen, classify, validation, sample_weight, groups, like, gradients
+        )
         if curves is not None:
             curves.check(len(data.outputs))
         if any(places):
@@ -396,6 +402,22 @@ class Classifier(Estimator):
             raise ValueError(f"X has {len(p)} rows but y has {len(truth)}")
         right = (truth[np.arange(len(p)), p.argmax(axis=1)] == 1) & ~np.isnan(p[:, 0])
         return float(np.average(right, weights=_weights_of_known(sample_weight, ~np.isnan(truth[:, :1]))[:, 0]))
+
+
+def _check_gradients(
+    given: bool, classify: bool, settings: Settings, curves: Curves | None, origin: Model | None
+) -> None:
+    """Refuse a build that could not use the gradients, or that would unlearn those of the model that it resumes."""
+    if not given:
+        if origin is not None and origin.report.derivatives:
+            raise ValueError("the model to resume learned from gradients; give them again, with NaN where unknown")
+    elif classify:
+        raise ValueError("classes have no gradients; leave them out")
+    elif not isinstance(settings.trainer, LevenbergMarquardt | None):
+        name = type(settings.trainer).__name__
+        raise ValueError(f"{name} cannot learn from gradients; leave out the trainer, or use ms.LevenbergMarquardt()")
+    elif curves is not None and curves.runs is not None:
+        raise ValueError("gradients need runs that share their coordinates; give the coordinates as columns of x")
 
 
 def _weights_of_known(sample_weight: Any, known: Array) -> Array:

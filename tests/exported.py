@@ -30,6 +30,7 @@ from mlsurrogate.model import (
 from mlsurrogate.model.parts import COVERAGES
 from mlsurrogate.model.report import HeadReport
 from mlsurrogate.training.process import Covariance
+from mlsurrogate.training.slopes import Slopes
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-promotion", "-Werror"]
 SANITIZED = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -158,15 +159,21 @@ def classifier():
     return estimator(x, heads, 4, classes=np.array(AWKWARD), flat=True, names=(AWKWARD, AWKWARD)), x
 
 
-def process(n, kernel, outputs=1, product=False, trend=False):
+def process(n, kernel, outputs=1, product=False, trend=False, sloped=False):
     """On the centres n, with weights that were never fitted."""
     rng = np.random.default_rng(5)
     count, inputs = n.shape
     shares = rng.uniform(0.2, 0.8, inputs) if product else None
     covariance = Covariance(kernel, rng.uniform(0.4, 0.9, inputs), np.resize([0.3, 0, -0.2], inputs), shares)
+    slopes = None
+    if sloped:
+        directions = np.array([[1, 0, 0], [0, 0.6, 0.8], [0, 1, 0], [0, 0, -1]])
+        slopes = Slopes(np.array([0, 0, 2, 3]), directions, np.empty((4, 0)), np.ones(inputs))
+        covariance = replace(covariance, slope_nuggets=np.full(inputs, 1e-2))
+        count += len(slopes)
     weights = rng.normal(size=(count, outputs)) / count**0.5
     coefficients = rng.normal(size=(1 + inputs * trend, outputs)) / 3
-    return Process(covariance, n, weights, coefficients, np.full(count, 1e-2), np.full(outputs, 0.1))
+    return Process(covariance, n, weights, coefficients, np.full(count, 1e-2), np.full(outputs, 0.1), slopes)
 
 
 def members():
@@ -188,8 +195,13 @@ def members():
     selection = Selection(np.array([2, 0]), 3, process(n[:9, [2, 0]], "matern32", 2))
     mixture = Mixture((stack(2, 1), selection), np.array([0.25, 0.75]))
     groups = {
-        (0, 1): [mixture, Sum((polynomial(2), process(n[:20], "matern52", 2, product=True)))],
-        (2,): [process(n[:17], "gaussian", trend=True), process(n[:10], "matern52"), polynomial(1), stack(1, 2)],
+        (0, 1): [mixture, Sum((polynomial(2), process(n[:20], "matern52", 2, product=True, sloped=True)))],
+        (2,): [
+            process(n[:17], "gaussian", trend=True, sloped=True),
+            process(n[:10], "matern52"),
+            polynomial(1),
+            stack(1, 2),
+        ],
     }
     heads = []
     for slots, parts in groups.items():

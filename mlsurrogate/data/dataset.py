@@ -14,6 +14,7 @@ from ..core.kinds import Kind
 from ..core.text import listing
 from .categories import as_run, coders_for, kinds_in
 from .frames import Coders, as_array, column_names, columns_like, is_series, numbers, open_columns, row_weights, table
+from .gradients import read_gradients
 from .labels import check_classes, class_weights, one_hot, one_hot_like, read_labels
 from .layout import Layout
 from .settings import Settings
@@ -65,6 +66,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     suspects: tuple[int, ...] = ()  # the user's rows in which a value was set aside as that of a failed run
     coordinates: int = 0  # how many of the last inputs are those of a field
+    gradients: Array | None = None  # (n, m, d); NaN is not known
 
     @cached_property
     def layout(self) -> Layout:
@@ -89,6 +91,14 @@ class Dataset:
         suspects = tuple(np.sort(self.origin[failed.any(axis=1)]).tolist())
         return replace(self, y=y, outputs=outputs if like is None else outputs.widened(like), suspects=suspects)
 
+    def with_gradients(self, given: Any, count: int) -> "Dataset":
+        """`given` has the derivatives at the `count` rows of the user's x. Validation arrays come without any."""
+        every = read_gradients(given, count, self.inputs, self.outputs)
+        gradients = every[np.minimum(self.origin, count - 1)].astype(float, copy=False)
+        gradients[self.origin >= count] = np.nan
+        gradients[np.isinf(gradients)] = np.nan
+        return replace(self, gradients=gradients)
+
     def extended(self, x: Array, y: Array, note: str, rng: "np.random.Generator") -> "Dataset":
         """With rows that are not the user's shuffled in. They are never among the user's validation rows."""
         order, count = rng.permutation(len(self.x) + len(x)), len(x)
@@ -106,6 +116,7 @@ class Dataset:
             held=joined(self.held, np.zeros(count, dtype=bool)),
             origin=joined(self.origin, -1 - np.arange(count)),
             notes=[*self.notes, note],
+            gradients=joined(self.gradients, np.broadcast_to(np.nan, (count, y.shape[1], x.shape[1]))),
         )
 
     @classmethod
@@ -119,12 +130,14 @@ class Dataset:
         sample_weight: Any = None,
         groups: Any = None,
         like: Columns | None = None,
+        gradients: Any = None,
     ) -> "Dataset":
         """Check and convert what the user gave. With `like`, columns and classes follow that model's."""
         notes: list[str] = []
         x, x_names, kinds = read_inputs(x, like.inputs if like else None, settings)
         y, y_names, flat, classes = _targets(y, classify, like, settings.picked("outputs"))
         _check_sizes(x, y)
+        count = len(x)
         weight, groups = row_weights(sample_weight, len(x)), _group_numbers(groups, len(x))
         x_names, given_inputs = _match(settings.columns("inputs"), x_names, x.shape[1], "input", notes)
         y_names, given_outputs = _match(settings.columns("outputs"), y_names, y.shape[1], "output", notes)
@@ -171,10 +184,11 @@ class Dataset:
             weight = weight * class_weights(settings.class_weight, y, classes)
         groups = None if groups is None else groups[rows]
         held = None if held is None else held[rows]
-        return cls(
+        data = cls(
             x, y, weight / weight.mean(), groups, held, rows, inputs, outputs, given_inputs, given_outputs, classes,
             flat, failed_x, notes,
         )  # fmt: skip
+        return data if gradients is None else data.with_gradients(gradients, count)
 
 
 Names = tuple[str, ...] | None

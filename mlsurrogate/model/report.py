@@ -39,6 +39,7 @@ class Report(Tabular):
     suspect_rows: tuple[int, ...] = ()  # rows that look like failed runs, counted from 0
     notes: tuple[str, ...] = ()
     history: tuple[tuple[int, float], ...] = ()  # links and overall error after each round
+    derivatives: int = 0  # that the build was given
 
     @property
     def links(self) -> int:
@@ -68,6 +69,8 @@ class Report(Tabular):
     def remarks(self) -> list[str]:
         state = "" if self.finished else "UNFINISHED: "
         lines = [f"{state}{self.links} links in {self.seconds:.1f} s. Validation: {self.validation}."]
+        if self.derivatives:
+            lines.append(f"Derivatives given: {self.derivatives}. A row that was left out took its own with it.")
         if self.disconnected:
             lines.append(f"Disconnected inputs: {listing(self.disconnected)}.")
         if self.suspect_rows:

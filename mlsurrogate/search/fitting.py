@@ -7,7 +7,9 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..model import Member
+from ..training import Samples
 from ..training.ridge import screen
+from ..training.slopes import observed
 from . import work as costs
 from .recipes import LINEAR_ROWS, Lesson, Outcome, Recipe
 from .validation import Estimate, Evidence, Validator
@@ -38,7 +40,7 @@ class Fit:
     onward: tuple[Candidate, ...]  # by which each member's training goes on
     estimate: Estimate
     fitted: float  # the error on its own training rows
-    rows: int  # that a member was trained on
+    rows: int  # that a member was trained on; each slope counts as one
     reason: str  # why its training has ended, if more work would not help
     choices: float = 0.0  # see `Outcome`
     work: float = 0.0  # that its last task took
@@ -95,7 +97,7 @@ class Task:
         problem, candidate, fold = self.validator.problem, self.candidate, self.candidate.fold
         held = None if fold is None else np.flatnonzero(self.validator.split.folds[fold])
         return Lesson(
-            samples=problem.samples(candidate.features, candidate.target, self.rows),
+            samples=self._samples(),
             watched=None if held is None else problem.samples(candidate.features, candidate.target, held),
             warps=problem.features.warps[candidate.features],
             work=self.work,
@@ -125,10 +127,15 @@ class Task:
         )
         return Fit((outcome.member,), (onward,), estimate, fitted, outcome.rows, outcome.reason, outcome.choices, work)
 
+    def _samples(self, most: int | None = None) -> Samples:
+        problem = self.validator.problem
+        which = self.candidate.features, self.candidate.target, self.rows[:most]
+        return replace(problem.samples(*which), slopes=problem.slopes(*which))
+
     def _screened(self) -> Candidate:
         candidate = self.candidate
         if not 0 < candidate.screen < len(candidate.features):
             return candidate
-        samples = self.validator.problem.samples(candidate.features, candidate.target, self.rows[:LINEAR_ROWS])
-        kept = screen(samples.x, samples.y, candidate.screen, candidate.greedy)
+        samples = self._samples(LINEAR_ROWS).first(LINEAR_ROWS)
+        kept = screen(observed(samples.points.T, samples.points).T, samples.targets, candidate.screen, candidate.greedy)
         return replace(candidate, features=candidate.features[kept], screen=0)

@@ -13,15 +13,18 @@ from ..data.dataset import Dataset
 from ..data.settings import Settings
 from ..training import Adam
 from . import tuning
+from .agreement import check_agreement
 from .design import Design
 from .fields import FEWEST_OUTPUTS, OWN_HEADS, Basis, find_basis
 from .fitting import Candidate
+from .gradients import Gradients, roomier
 from .mapping import Features, Scaling, input_features, output_maps
 from .probes import Probes, probe_points
 from .problem import Problem
 from .region import Region, unseen_across
 from .splits import split_rows
 from .validation import Validator
+from .work import standard_budget
 
 HANDFUL = 12
 FEW_HELD = 4
@@ -132,7 +135,27 @@ class Plan:
         plain = Transform.identity(np.arange(y.shape[1]))
         scale = self._error_scale(y, slots) if isinstance(loss, SquaredError) else plain
         problem = Problem(x, features, y, tuple(targets), scale, loss, data.weight[rows], self.tuning, self.gpu_id)
+        if data.gradients is not None and problem.regression:
+            problem = self._with_gradients(problem, slots, rows)
+            if slots[0] < len(data.outputs) + MAJOR_COMPONENTS:
+                check_agreement(problem, serves, data.inputs.names)
+            share *= standard_budget(problem.observations(np.arange(len(rows)))) / standard_budget(len(rows))
         self.parts.append(Part(serves, slots, rows, self._validator(problem, rows), design, ending, share))
+
+    def _with_gradients(self, problem: Problem, slots: Array, rows: Array) -> Problem:
+        data = self.data
+        assert data.gradients is not None
+        if slots[0] < len(data.outputs):  # a head under abs_log has the magnitudes
+            signs = np.where(problem.y == data.y[np.ix_(rows, slots)], 1.0, -1.0)
+            derivatives = data.gradients[np.ix_(rows, slots)] * signs[..., None]
+        else:
+            assert self.basis is not None
+            columns = self.basis.transform.columns
+            vectors = self.basis.vectors[slots - len(data.outputs)]
+            rates = self.basis.transform.slope(data.y[np.ix_(rows, columns)])
+            derivatives = vectors @ (data.gradients[np.ix_(rows, columns)] * rates[..., None])
+        gradients = Gradients.of(derivatives, problem.features.transform, data.x[rows])
+        return problem if gradients is None else replace(problem, gradients=gradients, tuning=roomier(self.tuning))
 
     def add_binary(self, serves: str, j: int, features: Features, ending: Map, design: Design | None = None) -> None:
         """Add a head that tells whether output j is positive, as a sign or as a probability."""

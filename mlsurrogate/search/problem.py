@@ -9,6 +9,8 @@ from ..core import CrossEntropy, Loss, SquaredError, Transform, softmax
 from ..core.arrays import Array
 from ..model import ErrorScale
 from ..training import Samples
+from ..training.slopes import Slopes
+from .gradients import Gradients
 from .mapping import Features
 from .tuning import Tuning
 
@@ -28,6 +30,7 @@ class Problem:
     weight: Array  # (n,)
     tuning: Tuning
     gpu_id: int | None = None
+    gradients: Gradients | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -53,6 +56,16 @@ class Problem:
         else:
             y = y * (1 - SMOOTHING) + SMOOTHING / max(self.outputs, 2)
         return Samples(self.x[np.ix_(rows, features)], y, None if (weight == 1).all() else weight, self.loss)
+
+    def observations(self, rows: Array) -> int:
+        """The values and slopes at these rows."""
+        return len(rows) + (0 if self.gradients is None else int(np.isin(self.gradients.rows, rows).sum()))
+
+    def slopes(self, features: Array, target: int, rows: Array) -> Slopes | None:
+        """The derivatives that go with `samples`, at rising rows."""
+        if self.gradients is None:
+            return None
+        return self.gradients.normalized(features, self.targets[target], self.y, rows)
 
     def residuals(self, z: Array, target: int, rows: Array) -> Array:
         """The errors (rows, k) of normalized outputs z at these rows; for classes, of the probabilities."""

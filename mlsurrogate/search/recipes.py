@@ -4,7 +4,9 @@ Training returns the member, and the recipe by which to go on from it. This file
 that are solved outright; `stacks.py` has those that descend.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +28,8 @@ EVALUATIONS = 25  # of the likelihood, that tuning usually takes
 REPEAT_JITTER = 1e-10
 MOST_TERMS = 400
 EXPANSION_ROWS = 20_000
+EXPANSION_SLOPES = 5000  # observations, up to which slopes join the values
+BALANCINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +50,12 @@ class Lesson:
     tuning: Tuning
     gpu_id: int | None = None
 
-    def arrays(self, rows: int) -> tuple[Array, Array, Array]:
-        """x, y and the weights of the first rows."""
-        part = self.samples.take(slice(rows))
-        return part.x, part.y, np.ones(len(part)) if part.weight is None else part.weight[:, 0]
-
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
     member: Member
     recipe: "Recipe"  # by which to go on
-    rows: int  # that it was trained on
+    rows: int  # that it was trained on; here and in the recipes, each slope counts as one
     work: float
     reason: str  # why training has ended, if more work would not help
     smoother: Smoother | None = None
@@ -89,10 +88,18 @@ class Linear(Recipe):
         return costs.ridge(min(rows, LINEAR_ROWS), inputs)
 
     def train(self, lesson: Lesson) -> Outcome:
-        samples = lesson.samples.take(slice(LINEAR_ROWS))
-        network, draws, smoother = ridge(samples, lesson.rng)
-        work = costs.ridge(*samples.x.shape)
-        return Outcome(Stack.measured(network, samples.x, draws), self, len(samples), work, "solved", smoother)
+        samples = lesson.samples.first(LINEAR_ROWS)
+        fits = []
+
+        def solved(samples: Samples) -> Smoother:
+            fits.append(ridge(samples, lesson.rng))
+            return fits[-1][-1]
+
+        _solve_balanced(solved, samples)
+        network, draws, smoother = fits[-1]
+        member = Stack.measured(network, samples.x, draws)
+        work = len(fits) * costs.ridge(samples.observations, samples.x.shape[1])
+        return Outcome(member, self, samples.observations, work, "solved", smoother.by_row(samples.slopes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,24 +114,45 @@ class Expansion(Recipe):
         return costs.operations((3e6 if self.decaying else 1e6) * min(rows, self.rows))
 
     def train(self, lesson: Lesson) -> Outcome:
-        operations = lesson.work / costs.operations(1)
-        x, y, weight = lesson.arrays(min(self.rows, EXPANSION_ROWS))
-        centre, reach = polynomial.box(x)
-        boxed, most = (x - centre) / reach, int(min(MOST_TERMS, lesson.cap / y.shape[1]))
-        if self.terms is not None:
-            fit = polynomial.least_squares(boxed, y, weight, self.terms, lesson.rng)
-        elif self.decaying:
-            count = min(most, max((operations / 500) ** (1 / 3), operations / 500 / len(x) ** 2), 6 * len(x))
-            fit = polynomial.decaying(boxed, y, weight, int(max(count, 2)), lesson.rng)
-        else:
-            fit = polynomial.sparse(boxed, y, weight, most, operations, lesson.enough, lesson.rng, lesson.all_inputs)
+        samples = lesson.samples.first(min(self.rows, EXPANSION_ROWS))
+        samples = samples.first(max(len(samples), EXPANSION_SLOPES))
+        centre, reach = polynomial.box(samples.x)
+        count = samples.observations
+        fits = []
+
+        def solved(recipe: Expansion, samples: Samples) -> Smoother:
+            fits.append(recipe._fit((samples.points - centre) / reach, samples, lesson))
+            return fits[-1].smoother
+
+        if samples.slopes is not None:  # a first guess at their weights, from how a fit to the values misses them
+            values = solved(Expansion(), replace(samples, slopes=None))
+            predicted = polynomial.basis((samples.points[len(samples) :] - centre) / reach, fits[0].terms).T
+            misses = (predicted @ fits[0].coefficients - samples.slopes.y) * samples.weights[
+                len(samples) :, None
+            ] ** 0.5
+            leverage = np.append(values.leverage, np.zeros(len(misses)))
+            samples = samples.under(samples.slopes.balanced(np.vstack([values.residual, misses]), leverage).balance)
+        _solve_balanced(partial(solved, self), samples)
+        fit = fits[-1]
         member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples, fit.smoother.noise)
-        cut_short = fit.operations > operations and not self.decaying and self.terms is None
-        choices = fit.choices * (
-            lesson.tuning.hyperparameter_nats if self.decaying else len(x) / max(len(x) - len(fit.terms), 1)
-        )
-        reason = "" if cut_short or len(x) < min(len(lesson.samples), EXPANSION_ROWS) else "solved"
-        return Outcome(member, self, len(x), costs.operations(fit.operations), reason, fit.smoother, choices)
+        cut_short = costs.operations(fit.operations) > lesson.work and not self.decaying and self.terms is None
+        choices = fit.choices * _share_of_values(fit.smoother.leverage, len(samples))
+        choices *= lesson.tuning.hyperparameter_nats if self.decaying else count / max(count - len(fit.terms), 1)
+        most = min(lesson.samples.observations, EXPANSION_ROWS, max(len(lesson.samples), EXPANSION_SLOPES))
+        reason = "" if cut_short or count < most else "solved"
+        work = costs.operations(sum(each.operations for each in fits))
+        return Outcome(member, self, count, work, reason, fit.smoother.by_row(samples.slopes), choices)
+
+    def _fit(self, x: Array, samples: Samples, lesson: Lesson) -> polynomial.Expansion:
+        y, weight = samples.targets, samples.weights
+        operations = lesson.work / costs.operations(1)
+        most = int(min(MOST_TERMS, lesson.cap / y.shape[1]))
+        if self.terms is not None:
+            return polynomial.least_squares(x, y, weight, self.terms, lesson.rng)
+        if self.decaying:
+            count = min(most, max((operations / 500) ** (1 / 3), operations / 500 / len(x) ** 2), 6 * len(x))
+            return polynomial.decaying(x, y, weight, int(max(count, 2)), lesson.rng)
+        return polynomial.sparse(x, y, weight, most, operations, lesson.enough, lesson.rng, lesson.all_inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +176,7 @@ class Kriging(Recipe):
         return replace(self, start=self.start and self.start.of_inputs(kept), base=None, choices=0.0)
 
     def train(self, lesson: Lesson) -> Outcome:
-        count, inputs = lesson.samples.x.shape
+        count, inputs = lesson.samples.observations, lesson.samples.x.shape[1]
         most = int(min(count, self.rows, EXACT_ROWS, max(lesson.cap / (inputs + lesson.samples.y.shape[1]) - 2, 3)))
 
         def affordable(work: float) -> int:
@@ -156,31 +184,34 @@ class Kriging(Recipe):
             return int(sizes[np.maximum((costs.likelihood(sizes, inputs, self.product) <= work).sum() - 1, 0)])
 
         tuning_rows = affordable(0.6 * lesson.work / EVALUATIONS)
-        x, y, weight = lesson.arrays(tuning_rows)
+        some = lesson.samples.first(most).thinned(tuning_rows)
         each = costs.likelihood(tuning_rows, inputs, self.product)
         allowed = int(np.clip(lesson.work / each, EVALUATIONS, 4 * EVALUATIONS))
-        covariance, used = process.tune(self._first(lesson), x, y, weight, self._trend(x), allowed)
+        covariance, used = process.tune(self._first(lesson), *self._arrays(some), allowed, some.slopes)
 
         rows = most
         inducing = (
-            rows == EXACT_ROWS and min(count, self.rows) > 1.5 * rows and covariance.nugget > 1e-6
+            rows == EXACT_ROWS and min(len(lesson.samples), self.rows) > 1.5 * rows and covariance.nugget > 1e-6
         )  # more rows average noise, but add no detail
-        x, y, weight = lesson.arrays(min(self.rows, INDUCING_ROWS) if inducing else rows)
         if inducing:
-            solution = process.solve_inducing(covariance, x, y, weight, self._trend(x), INDUCING_CENTRES)
+            samples = lesson.samples.take(slice(min(self.rows, INDUCING_ROWS)))
+            solution = process.solve_inducing(covariance, *self._arrays(samples), INDUCING_CENTRES)
         else:
-            solution = process.solve(covariance, x, y, weight, self._trend(x))
-        member = self._member(covariance, x, solution)
-        work = used * each + costs.SOLVE * costs.likelihood(rows, inputs, self.product) * (1 + inducing * len(x) / 8000)
-        choices = lesson.tuning.hyperparameter_nats * (1 + self.product + self.warp) * inputs * tuning_rows / len(x)
+            samples = lesson.samples.first(rows)
+            solution = process.solve(covariance, *self._arrays(samples), samples.slopes)
+        member = self._member(covariance, samples, solution)
+        seen = samples.observations
+        work = used * each + costs.SOLVE * costs.likelihood(rows, inputs, self.product) * (1 + inducing * seen / 8000)
+        choices = lesson.tuning.hyperparameter_nats * (1 + self.product + self.warp) * inputs * tuning_rows / seen
+        choices *= _share_of_values(solution.leverage, len(samples))
         reason = "solved" if tuning_rows == count and used < allowed else ""
         return Outcome(
             member,
             replace(self, start=covariance),
-            len(x),
+            seen,
             float(work),
             reason,
-            solution.smoother,
+            solution.smoother.by_row(samples.slopes),
             choices + self.choices,
         )
 
@@ -190,14 +221,36 @@ class Kriging(Recipe):
         jitter = REPEAT_JITTER if lesson.repeats else 0.0
         return replace(first, rates=rates, nugget=max(first.nugget, 1e-12), jitter=jitter)
 
-    def _trend(self, x: Array) -> Array:
+    def _arrays(self, samples: Samples) -> tuple[Array, Array, Array, Array]:
+        """The rows, and the targets, weights and trend of the observations. The nuggets weigh the slopes."""
         if self.base is None:
-            return process.trend_columns(x, self.trend)
-        return polynomial.basis((x - self.base.centre) / self.base.reach, self.base.terms).T
+            trend = process.trend_columns(samples.points, self.trend)
+        else:
+            trend = polynomial.basis((samples.points - self.base.centre) / self.base.reach, self.base.terms).T
+        return samples.x, samples.targets, samples.under(np.ones(samples.x.shape[1])).weights, trend
 
-    def _member(self, covariance: Covariance, x: Array, solution: process.Solution) -> Member:
+    def _member(self, covariance: Covariance, samples: Samples, solution: process.Solution) -> Member:
+        solved = Process.solved(covariance, samples.x, solution, samples.slopes)
         if self.base is None:
-            return Process.solved(covariance, x, solution)
+            return solved
         trend = replace(self.base, coefficients=solution.coefficients, samples=self.base.samples[:0])
-        rest = Process.solved(covariance, x, replace(solution, coefficients=0 * solution.coefficients[:1]))
-        return Sum((trend, rest))
+        return Sum((trend, replace(solved, coefficients=0 * solution.coefficients[:1])))
+
+
+def _solve_balanced(solve: Callable[[Samples], Smoother], samples: Samples) -> None:
+    """Solve, and again for as long as the fit shows that the slopes deserve other weights."""
+    for _ in range(BALANCINGS):
+        smoother, slopes = solve(samples), samples.slopes
+        if slopes is None:
+            return
+        balance = slopes.balanced(smoother.residual, smoother.leverage).balance
+        if np.abs(np.log(balance / slopes.balance))[slopes.inputs].mean() < np.log(3):
+            return
+        samples = samples.under(balance)
+
+
+def _share_of_values(leverage: Array, values: int) -> float:
+    """The part that the values have in a fit's choices. Slopes have the rest, as far as the fit heeds them."""
+    if values == len(leverage):
+        return 1.0
+    return float(np.clip(leverage[:values].sum() / (leverage.sum() + 1e-300), values / len(leverage), 1))

@@ -142,7 +142,7 @@ def _onward(plan: Plan, member: Member, regression: bool) -> Recipe:
             covariance.shares is not None,
             trend=member.has_trend,
             start=covariance,
-            rows=len(member.centres),
+            rows=len(member.weights),
         )
     if not isinstance(member, Stack):
         raise ValueError(f"a build cannot go on from a member of the kind {member.kind!r}; build afresh")

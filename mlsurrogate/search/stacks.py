@@ -86,13 +86,15 @@ class Descent(Recipe):
             by_group = np.full(depth + old.inputs + 1, penalty.min())
             by_group[penalty_groups(old)] = penalty
             penalty = by_group[np.r_[:depth, depth + kept, -1]][penalty_groups(network)]
-        return replace(self, progress=replace(self.progress, network=network, reason="", penalty=penalty))
+        balance = None if self.progress.balance is None else self.progress.balance[kept]
+        progress = replace(self.progress, network=network, reason="", penalty=penalty, balance=balance)
+        return replace(self, progress=progress)
 
     def steps(self, lesson: Lesson, xp: Any) -> Iterator[Progress]:
         """The states of this training, on the arrays of the module `xp`."""
-        samples, trainer = lesson.samples.take(slice(self.rows)).on(xp), self.trainer
+        samples, trainer = lesson.samples.first(self.rows).on(xp), self.trainer
         if not self.exactly and isinstance(trainer, FirstOrder | LevenbergMarquardt):
-            affordable = lesson.work / self.step_cost(len(samples), xp is not np)
+            affordable = lesson.work / self.step_cost(samples.observations, xp is not np)
             count = affordable if isinstance(trainer, FirstOrder) else 2 * affordable  # its steps differ in cost
             trainer = replace(trainer, iterations=int(np.clip(count, 4, max(self.most_steps, 4))))
             trainer = replace(trainer, epochs=None, patience=None) if isinstance(trainer, FirstOrder) else trainer
@@ -101,7 +103,7 @@ class Descent(Recipe):
         return trainer.steps(self.network, samples, lesson.rng, lesson.watched)
 
     def train(self, lesson: Lesson) -> Outcome:
-        rows, gpu = min(len(lesson.samples), self.rows), lesson.gpu_id is not None
+        rows, gpu = min(lesson.samples.observations, self.rows), lesson.gpu_id is not None
         with device(lesson.gpu_id) as xp:
             for progress in self.steps(lesson, xp):
                 counted = isinstance(progress, CountedProgress) and progress.matrices >= 4 and not self.exactly
@@ -111,8 +113,9 @@ class Descent(Recipe):
             return self.outcome(lesson, progress, xp)
 
     def outcome(self, lesson: Lesson, progress: Progress, xp: Any, posterior: bool = True) -> Outcome:
-        samples, network = lesson.samples.take(slice(self.rows)), progress.network
-        work = costs.done(self.trainer, progress, len(samples), xp is not np)
+        samples, network = lesson.samples.first(self.rows), progress.network
+        rows = samples.observations
+        work = costs.done(self.trainer, progress, rows, xp is not np)
         x = samples.x[: max(200, min(5000, 2_000_000 // network.inputs))] if network.inputs else samples.x
         going_on = replace(self, progress=progress)
         reason = "" if progress.reason == "iterations" and not self.exactly else progress.reason
@@ -122,16 +125,16 @@ class Descent(Recipe):
             or network.outputs > 1
             or not isinstance(samples.loss, SquaredError)
         ):
-            return Outcome(Stack.measured(network, x), going_on, len(samples), work, reason)
+            return Outcome(Stack.measured(network, x), going_on, rows, work, reason)
         laplace = Posterior(progress, samples.on(xp), lesson.rng)
-        work += 3 * self.step_cost(len(samples), xp is not np)
+        work += 3 * self.step_cost(rows, xp is not np)
         member = Stack.measured(network, x, laplace.samples)
         # One of a few long runs shapes the whole stack, and the formula takes back only a little of that.
         long_runs = len(samples) > 3 * lesson.groups and not lesson.repeats
         shaping = lesson.groups + (min(RUN_SHAPING, 2 * lesson.groups) if long_runs else 0)
         choices = np.log(lesson.tuning.stack_optimism) * min(3 * laplace.determined, shaping, len(samples))
         smoother = laplace.smoother() if lesson.watched is None else None
-        return Outcome(member, going_on, len(samples), work, reason, smoother, float(choices))
+        return Outcome(member, going_on, rows, work, reason, smoother, float(choices))
 
 
 @dataclass(frozen=True)

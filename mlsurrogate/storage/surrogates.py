@@ -159,6 +159,7 @@ class _Encoder:
         self.keep("report", history=np.array(report.history, dtype=float).reshape(-1, 2))
         lists = ("names", "scales", "error", "rmse", "disconnected", "suspect_rows")
         told = {key: getattr(report, key) for key in ("validation", "seconds", "finished", "notes")}
+        told |= {"derivatives": report.derivatives} if report.derivatives else {}
         return self.lists("report", {key: getattr(report, key) for key in lists}) | told
 
 
@@ -378,5 +379,6 @@ class _Part:
             heads=tuple(HeadReport(**{f.name: table[f.name] for f in fields(HeadReport)}) for table in heads),
             suspect_rows=tuple(self.array("suspect_rows", dtype=int).tolist()),
             notes=tuple(self.table["notes"]),
+            derivatives=int(self.table.get("derivatives", 0)),
             history=tuple((int(links), error) for links, error in self.arrays["report.history"].tolist()),
         )

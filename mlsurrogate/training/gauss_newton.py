@@ -1,17 +1,24 @@
 """A network's loss on some samples, with its gradient and its Gauss-Newton matrix J^T J over the live weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ..core import Network, Tape, inlet
 from ..core.arrays import Array, blocks, namespace
+from ..core.layers import Layer
 from .base import Samples
 from .cholesky import Cholesky
+from .slopes import IMAGINARY_STEP
 
 TAPE_VALUES = 2**21  # rows times units on one tape; longer data is run through it piece by piece
 JACOBIAN_ROWS = 512  # J is never whole, so memory does not grow with the rows
 MOST_WEIGHTS = 12_000  # at which the few matrices in use take 5 GB
+STEP = 1e-4  # of a central difference, which then has about nine digits
+
+Piece = tuple[Any, Array, Array | None]  # what a tape reads, the targets, and their weights
 
 
 class Linearization:
@@ -25,15 +32,13 @@ class Linearization:
                 f"{MOST_WEIGHTS}; use narrower layers, or a first-order trainer such as ms.Soap()"
             )
         xp = self.xp = namespace(samples.x)
-        self.network, self.loss, self.tape = network, samples.loss, Tape(network.layers)
+        self.network, self.loss = network, samples.loss
+        self.tape = Tape(network.layers) if samples.slopes is None else _Differences(network.layers)
         self.live = slice(None) if network.mask.all() else xp.asarray(np.flatnonzero(network.mask))
         self.weights, self.flat = xp.array(network.weights), xp.empty(size)
         self.matrices, self.gradients = network.matrices(self.weights), network.matrices(self.flat)
         rows = TAPE_VALUES // sum(layer.units for layer in network.layers) * (1 if xp is np else 32)
-        self.pieces: list[tuple[Array, Array, Array | None]] = shared.pieces if shared else [
-            (inlet(part.x), xp.ascontiguousarray(part.y.T), None if part.weight is None else part.weight.T)
-            for part in map(samples.take, blocks(len(samples), max(rows, JACOBIAN_ROWS)))
-        ]  # fmt: skip
+        self.pieces: list[Piece] = shared.pieces if shared else _pieces(samples, max(rows, JACOBIAN_ROWS))
         self.taped = False
 
     def _passes(self) -> Iterator[tuple[Array, Array, Array | None]]:
@@ -48,6 +53,18 @@ class Linearization:
         """Go to these weights and return the summed loss there."""
         self.weights[self.live], self.taped = live_weights, False
         return sum(float(_weighed(self.loss.value(z, y), weight).sum()) for z, y, weight in self._passes())
+
+    def residuals(self) -> Array:
+        """Fitted less true (observations, outputs), times the roots of the weights."""
+        parts = [_weighed(z - y, None if weight is None else weight**0.5) for z, y, weight in self._passes()]
+        return self.xp.concatenate(parts, axis=1).T
+
+    def leverages(self, root: Array) -> Array:
+        """The diagonal of J root^T root J^T, as the mean over the outputs of each observation."""
+        found = self.xp.concatenate([((root @ j) ** 2).sum(axis=0) for j in self.jacobians()])
+        outputs = self.network.outputs
+        ends = np.cumsum([0, *(y.size for _, y, _ in self.pieces)]).tolist()
+        return self.xp.concatenate([found[a:b].reshape(outputs, -1).sum(axis=0) for a, b in pairwise(ends)]) / outputs
 
     def gradient(self, anchor: "Linearization | None" = None) -> Array:
         """The gradient of the loss; with an `anchor`, this point's residuals carried back by the anchor's Jacobian."""
@@ -75,6 +92,50 @@ class Linearization:
         for product in products:
             total += product
         return Curvature(total)
+
+
+def _pieces(samples: Samples, rows: int) -> list[Piece]:
+    xp = namespace(samples.x)
+    if samples.slopes is None:
+        return [
+            (inlet(part.x), xp.ascontiguousarray(part.y.T), None if part.weight is None else part.weight.T)
+            for part in map(samples.take, blocks(len(samples), rows))
+        ]
+    points, y, weight = samples.points, samples.targets, samples.weights
+    steps = points.imag * (STEP / IMAGINARY_STEP)
+    factors = np.where(np.arange(len(y)) < len(samples), 0.5, [[0.5 / STEP], [-0.5 / STEP]])
+    pieces: list[Piece] = []
+    for block in blocks(len(y), rows // 2):
+        ends = np.vstack([points[block].real + steps[block], points[block].real - steps[block]])
+        read = inlet(xp.asarray(ends)), xp.asarray(factors[:, block].ravel())
+        pieces.append((read, xp.asarray(y[block].T.copy()), xp.asarray(weight[None, block])))
+    return pieces
+
+
+class _Differences:
+    """A tape on which each observation is a weighted sum of two rows: for a slope, their central difference."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.tape = Tape(layers)
+        self.gradient = self.tape.gradient
+
+    def forward(self, weights: list[Array], read: tuple[Array, Array]) -> None:
+        h, self.factors = read
+        self.count = len(self.factors) // 2
+        z = self.tape.forward(weights, h) * self.factors
+        self.outputs = [z[:, : self.count] + z[:, self.count :]]
+
+    def backward(self, seed: Array) -> None:
+        xp = namespace(self.factors)
+        both = xp.empty((len(seed), 2 * self.count))
+        both[:, : self.count] = both[:, self.count :] = seed
+        self.tape.backward(both * self.factors)
+
+    def jacobian(self, rows: slice, out: Array) -> Array:
+        behind = slice(rows.start + self.count, rows.stop + self.count)
+        self.tape.jacobian(rows, out)
+        out += self.tape.jacobian(behind, namespace(out).empty_like(out))
+        return out
 
 
 class Curvature:

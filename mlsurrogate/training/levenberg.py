@@ -14,6 +14,7 @@ the valley further.
 
 The penalty a has one value for each input's weights, one for each layer's others, and one for any warp. It follows
 MacKay's evidence rule (1992), a = noise variance * g / |w|^2, where g counts the group's weights that the data fix.
+The weights of any slopes are inferred at the same steps.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from ..core import Network, SquaredError
 from ..core.arrays import Array, namespace, to_host
 from .base import Progress, Samples, Trainer
 from .gauss_newton import Curvature, Linearization
+from .slopes import Slopes
 
 DEFAULT_ITERATIONS = 200
 CORRECTIONS = 8
@@ -73,8 +75,9 @@ class LevenbergMarquardt(Trainer):
         network, xp = start.network, namespace(samples.x)
         first = self.initial_penalty if self.regularization is None else self.regularization
         penalty = np.full(network.weights.size, first) if start.penalty is None else start.penalty.copy()
+        samples = samples.under(start.balance)
         descent = _Descent(network, samples, xp.asarray(penalty[network.mask]), start.damping or 1e-2 * len(samples))
-        few_rows = samples.y.size < 1.5 * network.n_links  # which mislead for longer, and are met exactly too easily
+        few_rows = samples.size < 1.5 * network.n_links  # which mislead for longer, and are met exactly too easily
         warm_up, enough = (3 * WARM_UP, 0.0) if few_rows else (WARM_UP, enough)
         warm_up *= start.penalty is None and isinstance(samples.loss, SquaredError)
         groups = penalty_groups(network)[network.mask]
@@ -84,12 +87,16 @@ class LevenbergMarquardt(Trainer):
                 curvature = descent.here.curvature()
                 if step % STEPS_BETWEEN_INFERENCES == 0:
                     calm = calm + 1 if mark - descent.objective() < SETTLED * mark and step > warm_up else 0
+                    if samples.slopes is not None:
+                        samples = samples.under(_balance(descent, curvature, samples.slopes))
+                        descent.weigh(samples)
+                        curvature = descent.here.curvature()
                     if self.regularization is None:
                         early = step <= warm_up
                         descent.penalty = _inferred(descent, curvature, groups, samples, 0.01 if early else 1.0)
                     mark = descent.objective()
                 moved = descent.step(curvature)
-            if descent.loss < max(enough, EXACT) ** 2 / 2 * samples.y.size:
+            if descent.loss < max(enough, EXACT) ** 2 / 2 * samples.size:
                 reason = "exact"
             elif calm >= 2 or not (moved or self.regularization is None):
                 reason = "converged"
@@ -98,8 +105,11 @@ class LevenbergMarquardt(Trainer):
             penalty = penalty.copy()
             penalty[network.mask] = to_host(descent.penalty)
             latest = network.with_weights(to_host(descent.here.weights))
-            counts = step, descent.factors + 3 * (step // STEPS_BETWEEN_INFERENCES), descent.passes
-            yield CountedProgress(latest, start.steps + step, reason, penalty, descent.damping, *counts)
+            inferences = step // STEPS_BETWEEN_INFERENCES
+            balance = None if samples.slopes is None else samples.slopes.balance
+            matrices = step if balance is None else step + 3 * inferences
+            counts = matrices, descent.factors + 3 * inferences, descent.passes
+            yield CountedProgress(latest, start.steps + step, reason, penalty, descent.damping, balance, *counts)
             if reason:
                 return
 
@@ -108,11 +118,18 @@ class _Descent:
     """The state between steps. Of three linearizations, one is `here` and the others hold trials."""
 
     def __init__(self, network: Network, samples: Samples, penalty: Array, damping: float) -> None:
-        self.here = Linearization(network, samples)
-        self.trial, self.spare = Linearization(network, samples, self.here), Linearization(network, samples, self.here)
-        self.weights = self.here.weights[self.here.live].copy()
-        self.penalty, self.damping, self.loss = penalty, damping, self.here.move(self.weights)
+        self.network = network
+        self.weights = namespace(samples.x).asarray(network.weights[network.mask])
+        self.penalty, self.damping = penalty, damping
         self.factors = self.passes = 0
+        self.weigh(samples)
+
+    def weigh(self, samples: Samples) -> None:
+        """From now on, take the loss on these samples."""
+        self.here = Linearization(self.network, samples)
+        self.trial = Linearization(self.network, samples, self.here)
+        self.spare = Linearization(self.network, samples, self.here)
+        self.loss = self.here.move(self.weights)
 
     def objective(self) -> float:
         return self._penalised(self.loss, self.weights)
@@ -167,7 +184,14 @@ def noise_variance(loss: float, determined: float, samples: Samples) -> float:
     """The residual variance, allowing for the weights that were fitted. A likelihood has none to estimate."""
     if not isinstance(samples.loss, SquaredError):
         return 1.0
-    return 2 * loss / max(samples.y.size - determined, 0.02 * samples.y.size, 1)
+    return 2 * loss / max(samples.size - determined, 0.02 * samples.size, 1)
+
+
+def _balance(descent: _Descent, curvature: Curvature, slopes: Slopes) -> Array:
+    """New weights for the slopes. None moves by more than a factor of ten."""
+    leverages = descent.here.leverages(curvature.factor(descent.penalty + descent.damping).inverse_factor())
+    wanted = slopes.balanced(to_host(descent.here.residuals()), to_host(leverages)).balance
+    return np.clip(np.nan_to_num(wanted), slopes.balance / 10, slopes.balance * 10)
 
 
 def _inferred(descent: _Descent, curvature: Curvature, groups: Array, samples: Samples, trust: float) -> Array:
@@ -177,6 +201,6 @@ def _inferred(descent: _Descent, curvature: Curvature, groups: Array, samples: S
     determined = np.bincount(groups, np.clip(1 - (penalty + to_host(curvature.rounding)) * variances, 0, 1)) + 1e-3
     noise = noise_variance(descent.loss, determined.sum(), samples)
     wanted = (trust * noise * determined / (np.bincount(groups, weights**2) + 1e-300))[groups]
-    if determined.sum() > MOST_DETERMINED * samples.y.size:  # no row is left over to tell the noise by
+    if determined.sum() > MOST_DETERMINED * samples.size:  # no row is left over to tell the noise by
         wanted = np.maximum(wanted, 3 * penalty)
     return namespace(descent.weights).asarray(np.clip(wanted, penalty / 10, penalty * 10).clip(1e-18, 1e8))

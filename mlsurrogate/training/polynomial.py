@@ -8,6 +8,8 @@ There are two ways to decide which terms count:
 - `decaying` keeps them all, under a prior by which the coefficients fall with the degree at a rate for each input,
   and finds the rates by maximum likelihood. That is a Gaussian process with long length scales, in a form that loses
   no digits, for an analytic response to a few inputs.
+
+The rows x may be `Samples.points`, of which some are slopes.
 """
 
 import heapq
@@ -20,6 +22,7 @@ from numpy.polynomial.chebyshev import chebvander
 
 from ..core.arrays import Array
 from .bfgs import minimize
+from .slopes import observed
 from .smoother import Smoother
 
 HIGHEST_DEGREE = 40
@@ -55,7 +58,7 @@ def box(x: Array) -> tuple[Array, Array]:
 
 def basis(x: Array, terms: Array) -> Array:
     """The terms' values (p, n) at rows x (n, d)."""
-    return _products(_tables(x, int(terms.max(initial=0))), terms)
+    return observed(_products(_tables(x, int(terms.max(initial=0))), terms), x)
 
 
 def sparse(
@@ -125,7 +128,7 @@ def least_squares(
 def decaying(x: Array, y: Array, weight: Array, count: int, rng: "np.random.Generator") -> Expansion:
     """Tune the prior on the `count` terms that it makes largest, and then once more on those that it makes so now."""
     inputs, operations = x.shape[1], 0.0
-    two_valued = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
+    two_valued = ((x.real == x.real.min(axis=0)) | (x.real == x.real.max(axis=0))).all(axis=0)
     point = np.append(_DecayPrior.usual(inputs), -8.0)
     for _ in range(2):
         terms = np.array(_lowest_terms(inputs, count, _DecayPrior.cost(point)))
@@ -149,7 +152,7 @@ def _tables(x: Array, degree: int) -> Array:
 
 
 def _products(tables: Array, terms: Array) -> Array:
-    values = np.ones((len(terms), tables.shape[2]))
+    values = np.ones((len(terms), tables.shape[2]), dtype=tables.dtype)
     for j in np.flatnonzero(terms.any(axis=0)):
         read = terms[:, j] > 0
         values[read] *= tables[j, terms[read, j]]
@@ -211,6 +214,7 @@ class _Pool:
     """The candidate terms of `sparse`, which grow by the neighbours of each term that is taken."""
 
     def __init__(self, x: Array, root_weight: Array, most_terms: int) -> None:
+        self.x = x
         self.tables, self.root_weight = _tables(x, HIGHEST_DEGREE), root_weight
         self.axes = np.empty((max(most_terms, 1), len(x)))
         self.taken = 0
@@ -230,7 +234,7 @@ class _Pool:
         new = [term for term in terms if term not in self.seen]
         if not new:
             return
-        columns = _products(self.tables, np.array(new)) * self.root_weight
+        columns = observed(_products(self.tables, np.array(new)), self.x) * self.root_weight
         columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300
         start, stop = len(self.terms), len(self.terms) + len(new)
         if stop > len(self.columns):

@@ -20,6 +20,7 @@ class Posterior:
     """The uncertainty of a network that Levenberg-Marquardt trained on `samples`."""
 
     def __init__(self, progress: Progress, samples: Samples, rng: "np.random.Generator") -> None:
+        samples = samples.under(progress.balance)
         self.network, self.rows, self.xp = progress.network, samples, namespace(samples.x)
         point, mask = Linearization(self.network, samples), self.network.mask
         loss, curvature = point.move(point.weights[point.live]), point.curvature()
@@ -28,6 +29,7 @@ class Posterior:
         self.root = curvature.factor(penalty).inverse_factor()  # A^-1 = root^T root
         open_shares = (penalty + curvature.rounding) * (self.root**2).sum(axis=0)
         self.determined = float((1 - open_shares).clip(0, 1).sum())  # how many weights the rows fix
+        self.residual = to_host(point.residuals())
         self.noise = noise_variance(loss, self.determined, samples)
         self.to_minimum = -self.root @ (point.gradient() + penalty * point.weights[point.live])  # in whitened weights
         draws = self.xp.asarray(rng.standard_normal((SAMPLES, len(self.root))))
@@ -40,8 +42,6 @@ class Posterior:
         return to_host(self.xp.concatenate(parts, axis=1))
 
     def smoother(self) -> Smoother:
-        x, y = to_host(self.rows.x), to_host(self.rows.y)
-        root_weight = 1.0 if self.rows.weight is None else np.sqrt(to_host(self.rows.weight))
         hat = self._whitened(self.rows).T
         lag = -hat @ to_host(self.to_minimum)
-        return Smoother((self.network(x) - y) * root_weight, np.array([self.noise]), hat=hat, lag=lag[:, None])
+        return Smoother(self.residual, np.array([self.noise]), hat=hat, lag=lag[:, None]).by_row(self.rows.slopes)

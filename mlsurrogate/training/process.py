@@ -10,6 +10,9 @@ The trend is projected out of the covariance. The 1 then drops out, so a nugget 
 and noise-free data are met exactly. With P the inverse of what remains, the likelihood's slope by the covariance is
 (P - a a^T / variance) / 2, where a = P y (Rasmussen and Williams, 2006, section 5.4). All outputs share the
 hyperparameters, and each has a variance of its own.
+
+Slopes are further observations, whose covariance `partials.py` has. Those along each input have a nugget of their own.
+Wherever there are `slopes`, the targets, the weights and the trend have a row for each of them too.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +26,8 @@ from ..core.arrays import Array, blocks
 from ..core.kernels import KERNELS
 from .bfgs import minimize
 from .cholesky import Cholesky
+from .partials import Joint, Partials
+from .slopes import Slopes, observed
 from .smoother import Smoother
 
 ROUNDING = 3e-16  # the least nugget is this, times the root of the rows, times the mean size of D
@@ -31,6 +36,8 @@ TOLERANCE = 0.03  # nats
 USUAL_SCALE, SCALE_SPREAD = 0.4, 2.0
 RATE_SPREAD = 0.3
 SHARE_SPREAD = 3.0
+FIRST_SLOPE_NUGGET = 1e-3
+NUGGET_SPREAD = 2.0  # of the logs of the slopes' nuggets about their mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class Covariance:
     shares: Array | None = None  # for a product over the inputs
     nugget: float = 1e-4  # above the least, as a share of the mean size of D
     jitter: float = 0.0  # raises the least, where rows nearly repeat and their differences would be mostly rounding
+    slope_nuggets: Array | None = None  # like `nugget`, for a process that has seen slopes
 
     @classmethod
     def first_guess(cls, kernel: str, inputs: int, product: bool) -> "Covariance":
@@ -51,11 +59,30 @@ class Covariance:
 
     def of_inputs(self, kept: Array) -> "Covariance":
         shares = None if self.shares is None else self.shares[kept]
-        return replace(self, scales=self.scales[kept], rates=self.rates[kept], shares=shares)
+        nuggets = None if self.slope_nuggets is None else self.slope_nuggets[kept]
+        return replace(self, scales=self.scales[kept], rates=self.rates[kept], shares=shares, slope_nuggets=nuggets)
 
     def scaled(self, x: Array) -> Array:
         """Rows (n, d) in the space where distances are taken."""
         return (warp(x, self.rates) if self.rates.any() else x) * self.scales
+
+    def partials(self, x: Array, slopes: Slopes) -> Partials:
+        """Those that make up the slopes at the rows x, in the space where distances are taken."""
+        stretch = np.exp((self.rates * x[slopes.rows]).clip(-100, 100)) * self.scales
+        return Partials.of(slopes.rows, slopes.directions * stretch)
+
+    def among(self, x: Array, slopes: Slopes | None) -> Array:
+        """D among the values at the rows x and any slopes."""
+        scaled = self.scaled(x)
+        values = self.between(scaled, scaled)
+        if slopes is None:
+            return values
+        return Joint(self.kernel, self.shares, scaled, values, self.partials(x, slopes)).correlation
+
+    def slope_excess(self, slopes: Slopes) -> Array:
+        """By how much the nugget of each slope exceeds that of a value."""
+        assert self.slope_nuggets is not None
+        return self.slope_nuggets[slopes.inputs] - self.nugget - self.jitter
 
     def between(self, a: Array, b: Array) -> Array:
         """D between two sets of scaled rows."""
@@ -73,11 +100,12 @@ class Solution:
     """The mean is trend @ coefficients + D(row, centres) @ weights."""
 
     centres: Array  # (m, d), scaled
-    weights: Array  # (m, k)
+    weights: Array  # (m + slopes, k)
     coefficients: Array  # (trend's columns, k)
-    nuggets: Array  # (m,): each centre's noise, as a share of the variance
+    nuggets: Array  # (m + slopes,): the noise of each, as a share of the variance
     variance: Array  # (k,)
     smoother: Smoother
+    leverage: Array  # of each observation
 
 
 class VarianceForm(NamedTuple):
@@ -94,25 +122,39 @@ class VarianceForm(NamedTuple):
 
 
 def trend_columns(x: Array, linear: bool) -> Array:
-    return np.column_stack([np.ones(len(x)), x]) if linear else np.ones((len(x), 1))
+    """At rows x, or at `Samples.points`."""
+    return observed(np.vstack([np.ones(len(x)), *(x.T if linear else ())]), x).T
 
 
 def tune(
-    start: Covariance, x: Array, y: Array, weight: Array, trend: Array, evaluations: int
+    start: Covariance, x: Array, y: Array, weight: Array, trend: Array, evaluations: int, slopes: Slopes | None = None
 ) -> tuple[Covariance, int]:
     """The likeliest hyperparameters near `start`, and how often the likelihood was evaluated."""
-    likelihood = _Likelihood(start, x, _Rows(y, weight, trend))
+    likelihood = _Likelihood(start, x, _Rows(y, weight, trend), slopes)
     with np.errstate(all="ignore"):  # a step that overflows is rejected like any other bad step
         best, used = minimize(likelihood, likelihood.first_point(), evaluations, TOLERANCE)
     return likelihood.covariance(best), used
 
 
-def solve(covariance: Covariance, x: Array, y: Array, weight: Array, trend: Array) -> Solution:
+def misfit(covariance: Covariance, x: Array, y: Array, weight: Array, trend: Array, slopes: Slopes | None) -> float:
+    """The negative log posterior of these hyperparameters, which `tune` lowers."""
+    likelihood = _Likelihood(covariance, x, _Rows(y, weight, trend), slopes)
+    with np.errstate(all="ignore"):
+        return likelihood(likelihood.first_point())[0]
+
+
+def solve(
+    covariance: Covariance, x: Array, y: Array, weight: Array, trend: Array, slopes: Slopes | None = None
+) -> Solution:
     """Condition the process on all rows."""
     rows, centres = _Rows(y, weight, trend), covariance.scaled(x)
-    correlation = covariance.between(centres, centres)
-    size = _mean_size(correlation)
+    correlation = covariance.among(x, slopes)
+    size = _mean_size(correlation[: len(x), : len(x)])
     nugget = (rows.least_nugget + covariance.jitter + covariance.nugget) * size
+    excess = np.zeros(len(y))
+    if slopes is not None:
+        excess[len(x) :] = covariance.slope_excess(slopes) * size
+        correlation.flat[:: len(y) + 1] += excess / weight
     while (factor := rows.factor(correlation, nugget, size)) is None:
         nugget *= 4
     weights = factor.solve(rows.y)
@@ -126,9 +168,11 @@ def solve(covariance: Covariance, x: Array, y: Array, weight: Array, trend: Arra
     # Large weights cancel, and what that rounds away is an error of every prediction too.
     residual = (trend @ coefficients - left) * rows.root_weight
     rounding = residual - in_theory
-    noise = nugget * variance + (rounding**2).mean(axis=0)
+    noise = nugget * variance + (rounding[: len(x)] ** 2).mean(axis=0)
     smoother = Smoother(residual, noise, rest=np.sqrt(nugget) * root, lag=rounding, unit=nugget * variance)
-    return Solution(centres, weights, coefficients, nugget / weight, variance, smoother)
+    nuggets = np.maximum(nugget + excess, rows.least_nugget * size)
+    leverage = 1 - nuggets * np.einsum("ij,ij->i", root, root)
+    return Solution(centres, weights, coefficients, nuggets / weight, variance, smoother, leverage)
 
 
 def solve_inducing(covariance: Covariance, x: Array, y: Array, weight: Array, trend: Array, count: int) -> Solution:
@@ -162,19 +206,24 @@ def solve_inducing(covariance: Covariance, x: Array, y: Array, weight: Array, tr
     between = correlation[0, 0] - 2 * crossed.mean() + correlation.mean() - explained.mean()
     variance = noise * (hat**2).sum() / len(x) / max(between, jitter / count)
     nuggets = np.full(count, jitter)
-    return Solution(centres, whitener @ (root @ along), coefficients, nuggets, variance, smoother)
+    return Solution(centres, whitener @ (root @ along), coefficients, nuggets, variance, smoother, smoother.leverage)
 
 
-def variance_form(covariance: Covariance, x: Array, nuggets: Array, trend: Array) -> VarianceForm:
+def variance_form(
+    covariance: Covariance, x: Array, nuggets: Array, trend: Array, slopes: Slopes | None = None
+) -> VarianceForm:
     """For a process with centres at the rows x."""
-    rows, centres = _Rows(np.zeros((len(x), 1)), nuggets.min() / nuggets, trend), covariance.scaled(x)
-    correlation, nugget = covariance.between(centres, centres), float(nuggets.min())
-    while (factor := rows.factor(correlation, nugget, _mean_size(correlation))) is None:
+    correlation, nugget = covariance.among(x, slopes), float(nuggets[: len(x)].min())
+    size = _mean_size(correlation[: len(x), : len(x)])
+    weighed = np.where(np.arange(len(nuggets)) < len(x), nuggets, nugget)  # the rest of a slope's noise counts as D
+    correlation.flat[:: len(nuggets) + 1] += nuggets - weighed
+    rows = _Rows(np.zeros((len(nuggets), 1)), nugget / weighed, trend)
+    while (factor := rows.factor(correlation, nugget, size)) is None:
         nugget *= 4
     axes = (rows.axes * rows.root_weight).T
     root = (rows.off_trend(factor.inverse_factor().T) * rows.root_weight).T
     along = rows.to_coefficients.T
-    of_axes = (correlation + np.diag(nuggets)) @ axes.T @ along
+    of_axes = (correlation + np.diag(weighed)) @ axes.T @ along
     return VarianceForm(along, axes @ of_axes, axes, root, root @ of_axes)
 
 
@@ -223,23 +272,33 @@ class _Likelihood:
     """The negative log posterior and its gradient.
 
     A point holds the logs of the scales, the rates in units of their spread, the logits of the shares, and the log of
-    the nugget. Rates and shares that are not in use have no slope, and so stay where they are.
+    the nugget. Rates and shares that are not in use have no slope, and so stay where they are. With slopes it goes on:
+    the log of a nugget for them all, and what each input adds to that.
     """
 
-    def __init__(self, start: Covariance, x: Array, rows: _Rows) -> None:
-        self.start, self.x, self.rows = start, x, rows
+    def __init__(self, start: Covariance, x: Array, rows: _Rows, slopes: Slopes | None = None) -> None:
+        self.start, self.x, self.rows, self.slopes = start, x, rows, slopes
+        self.nugget = 3 * x.shape[1]  # its place in a point
         self.warped = start.rates != 0
 
     def first_point(self) -> Array:
         start = self.start
         logits = 0 * start.scales if start.shares is None else np.log(start.shares / (1 - start.shares))
-        return np.concatenate([np.log(start.scales), start.rates / RATE_SPREAD, logits, [np.log(start.nugget)]])
+        point = np.concatenate([np.log(start.scales), start.rates / RATE_SPREAD, logits, [np.log(start.nugget)]])
+        if self.slopes is None:
+            return point
+        logs = np.log(np.full(len(logits), FIRST_SLOPE_NUGGET) if start.slope_nuggets is None else start.slope_nuggets)
+        return np.concatenate([point, [np.median(logs)], (logs - np.median(logs)) / NUGGET_SPREAD])
 
     def covariance(self, point: Array) -> Covariance:
-        logs, rates, logits = point[:-1].reshape(3, -1).clip(-30, 30)
+        logs, rates, logits = point[: self.nugget].reshape(3, -1).clip(-30, 30)
         shares = None if self.start.shares is None else 1 / (1 + np.exp(-logits))
-        nugget = np.exp(point[-1].clip(-50, 50))
-        return replace(self.start, scales=np.exp(logs), rates=rates * RATE_SPREAD, shares=shares, nugget=nugget)
+        nugget = np.exp(point[self.nugget].clip(-50, 50))
+        found = replace(self.start, scales=np.exp(logs), rates=rates * RATE_SPREAD, shares=shares, nugget=nugget)
+        if self.slopes is None:
+            return found
+        logs = point[self.nugget + 1] + NUGGET_SPREAD * point[self.nugget + 2 :]
+        return replace(found, slope_nuggets=np.exp(logs.clip(-50, 50)))
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         covariance, rows = self.covariance(point), self.rows
@@ -247,7 +306,14 @@ class _Likelihood:
         pairs = _Radial(covariance, scaled) if covariance.shares is None else _Product(covariance, scaled)
         size = _mean_size(pairs.correlation)
         nugget = rows.least_nugget + covariance.jitter + covariance.nugget
-        factor = rows.factor(pairs.correlation, nugget * size, size) if np.isfinite(size) else None
+        correlation, count = pairs.correlation, len(scaled)
+        if self.slopes is not None:
+            partials = covariance.partials(self.x, self.slopes)
+            joint = Joint(covariance.kernel, covariance.shares, scaled, correlation, partials)
+            excess = np.append(np.zeros(count), covariance.slope_excess(self.slopes))
+            correlation = joint.correlation
+            correlation.flat[:: len(excess) + 1] += excess * size / rows.root_weight[:, 0] ** 2
+        factor = rows.factor(correlation, nugget * size, size) if np.isfinite(size) else None
         if factor is None:
             return np.inf, 0 * point
         root = rows.off_trend(factor.inverse_factor().T)
@@ -258,15 +324,31 @@ class _Likelihood:
 
         a = root @ (whitened / np.sqrt(variance * len(variance)))
         pull = (root @ root.T - a @ a.T) / 2
-        by_nugget = pull.trace()
+        by_nuggets = pull.diagonal().copy()
         if rows.pair_weights is not None:
             pull *= rows.pair_weights
-        pull -= by_nugget * nugget / pull.size  # since the nugget follows the size of D
-        by_scaled, by_logits = pairs.slopes(pull)
-        by_logs = (by_scaled * scaled).sum(axis=0)
-        slopes = [by_logs, self._by_rates(covariance, scaled, by_scaled), by_logits]
-        prior, prior_slopes = self._prior(point)
-        return value + prior, np.append(np.ravel(slopes) + prior_slopes, by_nugget * size * covariance.nugget)
+        gradient = np.zeros(len(point))
+        gradient[self.nugget] = by_nuggets[:count].sum() * size * covariance.nugget
+        by_logs, by_rates, by_logits = gradient[: self.nugget].reshape(3, -1)
+        by_size = by_nuggets.sum() * nugget  # since the nuggets follow the size of D
+        if self.slopes is None:
+            by_scaled, by_logits[:] = pairs.slopes(pull - by_size / count**2)
+        else:
+            pulls = joint.pulls(pull)
+            by_size += by_nuggets @ excess
+            by_scaled, by_shares = pairs.slopes(pull[:count, :count] - by_size / count**2, pulls.pairs)
+            by_scaled += pulls.scaled
+            by_logits += by_shares + pulls.logits
+            by_logs += np.bincount(partials.inputs, pulls.factors, len(by_logs))
+            by_stretch = pulls.factors * self.x[partials.rows, partials.inputs]
+            by_rates += RATE_SPREAD * self.warped * np.bincount(partials.inputs, by_stretch, len(by_logs))
+            by_inputs = np.bincount(self.slopes.inputs, by_nuggets[count:], len(by_logs))
+            by_inputs *= size * np.asarray(covariance.slope_nuggets)
+            gradient[self.nugget + 1 :] = np.append(by_inputs.sum(), NUGGET_SPREAD * by_inputs)
+        by_logs += (by_scaled * scaled).sum(axis=0)
+        by_rates += self._by_rates(covariance, scaled, by_scaled)
+        prior, prior_gradient = self._prior(point)
+        return value + prior, gradient + prior_gradient
 
     def _by_rates(self, covariance: Covariance, scaled: Array, by_scaled: Array) -> Array:
         straight = self.x * covariance.scales
@@ -274,14 +356,18 @@ class _Likelihood:
         return RATE_SPREAD * self.warped * (by_scaled * moved).sum(axis=0)
 
     def _prior(self, point: Array) -> tuple[float, Array]:
-        logs, rates, logits = point[:-1].reshape(3, -1)
+        logs, rates, logits = point[: self.nugget].reshape(3, -1)
         usual = USUAL_SCALE / np.sqrt(len(logs)) if self.start.shares is None else USUAL_SCALE
         excess = (logs - np.log(usual)) / SCALE_SPREAD
         heavy = np.hypot(1, np.minimum(excess, 0))  # the tail towards an idle input
         value = (heavy - 1).sum() + (np.maximum(excess, 0) ** 2).sum() / 2
         apart = logits - 0.65 * logits.mean()  # the shares may all be small at less cost than one alone
         value += (rates @ rates + apart @ logits / SHARE_SPREAD**2) / 2
-        return value, np.concatenate([excess / heavy / SCALE_SPREAD, rates, apart / SHARE_SPREAD**2])
+        gradient = np.zeros(len(point))
+        gradient[: self.nugget] = np.concatenate([excess / heavy / SCALE_SPREAD, rates, apart / SHARE_SPREAD**2])
+        own = point[self.nugget + 2 :]
+        gradient[self.nugget + 2 :] = own / np.hypot(1, own)
+        return value + (np.hypot(1, own) - 1).sum(), gradient
 
 
 class _Radial:
@@ -291,8 +377,11 @@ class _Radial:
         self.scaled = scaled
         self.correlation, self.slope = KERNELS[covariance.kernel](_squared_distances(scaled, scaled))
 
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
+    def slopes(self, pull: Array, further: Array | None = None) -> tuple[Array, Array]:
+        """`further` is `Pulls.pairs`."""
         pull *= self.slope
+        if further is not None:
+            pull += further * (1 - np.eye(len(pull)))
         return 4 * (pull.sum(axis=1)[:, None] * self.scaled - pull @ self.scaled), np.zeros(self.scaled.shape[1])
 
 
@@ -314,7 +403,8 @@ class _Product:
         self.correlation[self.first, self.second] = self.total
         self.correlation += self.correlation.T
 
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
+    def slopes(self, pull: Array, further: Array | None = None) -> tuple[Array, Array]:
+        pull = pull if further is None else pull + further
         by_total = 2 * pull[self.first, self.second] * (1 + self.total)
         by_scaled, by_logits = [], []
         for share, (value, slope) in zip(self.shares, self.terms):

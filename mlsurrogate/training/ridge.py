@@ -6,6 +6,7 @@ from ..core import Dense, Logistic, Network, SquaredError
 from ..core.arrays import Array
 from .base import Samples
 from .posterior import SAMPLES
+from .slopes import observed
 from .smoother import Smoother
 
 POSTERIOR_INPUTS = 500  # a wider fit gets no posterior samples
@@ -35,10 +36,12 @@ def ridge(samples: Samples, rng: "np.random.Generator") -> tuple[Network, Array 
 
     Returns the linear network, posterior samples of its weights if it has one output, and its smoother.
     """
-    weight = np.ones(len(samples)) if samples.weight is None else samples.weight.mean(axis=1)
-    x_mean, y_mean = weight @ samples.x / weight.sum(), weight @ samples.y / weight.sum()
-    root_weight = np.sqrt(weight)[:, None]
-    x, y = samples.x - x_mean, (samples.y - y_mean) * root_weight
+    root_weight = np.sqrt(samples.weights)[:, None]
+    is_value = np.arange(samples.observations) < len(samples)
+    weight = samples.weights * is_value  # in the means, which no slope depends on
+    x, y = observed(samples.points.T, samples.points).T, samples.targets
+    x_mean, y_mean = weight @ x / weight.sum(), weight @ y / weight.sum()
+    x, y = x - is_value[:, None] * x_mean, (y - is_value[:, None] * y_mean) * root_weight
     x *= root_weight
     squares, axes = np.linalg.eigh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
     largest = squares.max(initial=1e-300)
@@ -61,7 +64,7 @@ def ridge(samples: Samples, rng: "np.random.Generator") -> tuple[Network, Array 
     network = Network.from_matrices([Dense(x.shape[1], y.shape[1])], [matrix])
     residual = u @ (kept[:, None] * along) - y
     noise = (residual**2).sum(axis=0) / max(len(x) - 1 - kept.sum(), 0.02 * len(x))
-    smoother = Smoother(residual, noise, hat=np.hstack([root_weight / np.sqrt(weight.sum()), u * np.sqrt(kept)]))
+    smoother = Smoother(residual, noise, hat=np.hstack([np.sqrt(weight / weight.sum())[:, None], u * np.sqrt(kept)]))
     if y.shape[1] > 1 or not isinstance(samples.loss, SquaredError) or x.shape[1] > min(POSTERIOR_INPUTS, len(x)):
         return network, None, smoother
     moves = rng.standard_normal((SAMPLES, len(squares))) / np.sqrt(squares + penalty) @ axes.T

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array, blocks
+from .slopes import Slopes
 
 BLOCK_ROWS = 2048
 LEAST_SHARE = 1e-12  # of a row that the hat matrix leaves; less than this is lost in rounding
@@ -24,6 +25,18 @@ class Smoother:
     rest: Array | None = None  # (n, q)
     lag: Array | float = 0.0  # the part of `residual` that leaving out does not magnify: rounding, or lack of training
     unit: Array | None = None  # (k,): the variance that M^-1 is in units of, if that is not the noise
+
+    @property
+    def leverage(self) -> Array:
+        """The diagonal of the hat matrix."""
+        leverage = np.ones(len(self.residual)) if self.hat is None else (self.hat**2).sum(axis=1)
+        return leverage if self.rest is None else leverage - (self.rest**2).sum(axis=1)
+
+    def by_row(self, slopes: Slopes | None) -> "Smoother":
+        """If the last of its rows are these slopes: as a smoother of the values, which take their slopes with them."""
+        if slopes is None:
+            return self
+        return _WithSlopes(self.residual[: -len(slopes)], self.noise, whole=self, rows=slopes.rows)
 
     def left_out(self, groups: Array) -> tuple[Array, Array]:
         """Each row's residual (n, k) without its group, and the variance (n, k) of that prediction, less the noise.
@@ -62,6 +75,16 @@ class Smoother:
         shares, axes = np.linalg.eigh(block)
         least = LEAST_SHARE if self.hat is not None else 1e-16 * shares[:, -1:] + 1e-300
         return axes, 1 / np.maximum(shares, least), 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WithSlopes(Smoother):
+    whole: Smoother
+    rows: Array  # of the slopes
+
+    def left_out(self, groups: Array) -> tuple[Array, Array]:
+        residual, variance = self.whole.left_out(np.append(groups, groups[self.rows]))
+        return residual[: len(groups)], variance[: len(groups)]
 
 
 def _gram(factors: Array) -> Array:
