@@ -342,6 +342,8 @@ def telling_rows(values: Array, runs: Array, count: int, rng: "np.random.Generat
     change = np.nan_to_num(np.abs(np.diff(values[known], axis=0, prepend=values[known[:1]])), copy=False)
     change[1:][np.diff(runs[known]) != 0] = 0
     change = (change / (change.sum(axis=0) + 1e-300)).mean(axis=1)
-    chance = np.minimum(count * (change + 1 / len(known)) / (change.sum() + 1), 1)
+    chance = change + 1 / len(known)
+    for _ in range(4):  # a narrow feature has too few rows for its half, and leaves the rest to the others
+        chance = np.minimum(chance * count / chance.sum(), 1)
     chosen = rng.permutation(np.flatnonzero(rng.random(len(known)) < chance))
     return known[chosen], 1 / chance[chosen]
