@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, rms
+from .arrays import Array, blocks, rms
 from .choices import check_choice
 
 NEAR_ZERO = 0.1  # the `auto` shift leaves alone a mean within this many standard deviations of zero
+BLOCK_VALUES = 2**16  # of a large table, that are measured at a time
 ALIKE = 0.2  # `auto` pools columns whose means and deviations agree within this share of a deviation
 
 
@@ -61,7 +62,8 @@ class Normalizer:
         check_choice("a scale", scale, SCALES)
         t = np.asarray(t, dtype=float)
         if per_feature and "auto" not in (shift, scale):
-            return cls(*_measure(t, shift, scale))
+            columns = blocks(t.shape[1], BLOCK_VALUES // max(len(t), 1) + 1) or [slice(0)]
+            return cls(*np.hstack([_measure(t[:, block], shift, scale) for block in columns]))
         shifts, scales = np.empty(t.shape[1]), np.empty(t.shape[1])
         for pool in _alike(t) if per_feature else [np.arange(t.shape[1])]:
             shifts[pool], scales[pool] = _measure(t[:, pool].reshape(-1, 1), shift, scale)

@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Array
 from .columns import Column
 from .kinds import Kind
-from .maps import natural_scale
+from .maps import Direct, Map, natural_scale
 from .text import listing
 
 TAIL = 5  # the spread of this many outermost values tells how far the next sample may fall
@@ -54,8 +54,12 @@ class Ranges:
     ) -> "Ranges":
         """Measure the samples p (n, k), passing over NaN. `given` holds what the user fixed, by position."""
         low, high = np.fmin.reduce(p, axis=0).astype(float), np.fmax.reduce(p, axis=0).astype(float)
-        quiet = np.array([_warning_bounds(p[:, j], low[j], high[j], side) for j in range(p.shape[1])])
-        in_log = np.array([side == "input" and _even_in_log(column) for column in p.T])
+        if side == "input":
+            quiet = np.array([_input_bounds(*column) for column in zip(p.T, low, high)])
+            in_log = np.array([_even_in_log(column) for column in p.T])
+        else:
+            quiet = _output_bounds(p, low, high)
+            in_log = np.zeros(p.shape[1], dtype=bool)
         for j, kind in (kinds or {}).items():
             if kind.period:
                 (low[j], high[j]), quiet[j] = _arc(p[:, j], kind.period)
@@ -216,35 +220,53 @@ def _even_in_log(p: Array) -> bool:
     return bool(np.sum(np.log(np.ptp(sizes) / np.ptp(logs)) - logs) > 3)
 
 
-def _arc(p: Array, period: float) -> tuple[tuple[float, float], tuple[float, float]]:
+def _arc(p: Array, period: float) -> tuple[tuple[float, float], Array]:
     """The range of angles and its warning bounds: the whole circle, unless the samples leave a clear part of it out."""
     known = np.unique(p[~np.isnan(p)]).astype(float)
     around = np.unique(known % period)
     gaps = np.diff(around, append=around[0] + period)
     if len(gaps) > 1 and gaps.max() <= OPEN_ARC * np.sort(gaps)[-2]:
         start = -period / 2 if known[0] < 0 else 0.0
-        return (start, start + period), (start, start + period)
+        return (start, start + period), np.array([start, start + period])
     if np.ptp(known) > period - gaps.max() / 2:  # they are written across the seam, as 350 and 10 are
         known = np.where(around > around[gaps.argmax()], around - period, around)
-    return (known.min(), known.max()), _warning_bounds(known, known.min(), known.max(), "input")
+    return (known.min(), known.max()), _input_bounds(known, known.min(), known.max())
 
 
-def _warning_bounds(p: Array, low: float, high: float, side: str) -> tuple[float, float]:
+def _input_bounds(p: Array, low: float, high: float) -> Array:
     """Widen [low, high] by what one more sample from the same source could exceed it by."""
     known = np.append(_known(p), [low, high])
     scale = natural_scale(known)
-    if side == "output":
-        ends = scale.forward(np.array([low, high]))
-        margins = OUTPUT_MARGIN * (ends - ends[::-1])
-    else:
-        t = scale.forward(np.unique(known))
-        ends = t[[0, -1]]
-        reach = WIDEST_MARGIN * abs(t[-1] - t[0])
-        # A few levels, each visited many times, are a design: no sample falls beyond them by chance.
-        levels = len(t) <= 2 * TAIL and len(t) < len(p) / 2
-        inner = min(TAIL, len(t)) - 1
-        margins = np.zeros(2) if levels else np.clip(3 * (ends - t[[inner, -1 - inner]]), -reach, reach)
+    t = scale.forward(np.unique(known))
+    reach = WIDEST_MARGIN * abs(t[-1] - t[0])
+    # A few levels, each visited many times, are a design: no sample falls beyond them by chance.
+    levels = len(t) <= 2 * TAIL and len(t) < len(p) / 2
+    inner = min(TAIL, len(t)) - 1
+    margins = np.zeros(2) if levels else np.clip(3 * (t[[0, -1]] - t[[inner, -1 - inner]]), -reach, reach)
+    return _widened(np.array([low, high]), scale, margins)
+
+
+def _output_bounds(p: Array, low: Array, high: Array) -> Array:
+    """The warning bounds (k, 2). A field has too many columns to find the natural scale of each in turn."""
+
+    def bounds(ends: Array, scale: Map) -> Array:
+        t = scale.forward(ends)
+        return _widened(ends, scale, OUTPUT_MARGIN * (t - t[::-1]))
+
+    ends = np.array([low, high])
+    quiet = bounds(ends, Direct())
+    # Only values that are a thousandth of the largest call for another scale, and around zero it takes many.
+    small = np.abs(ends).max(axis=0) / 1e3
+    share = (~((p >= small) | (p <= -small))).mean(axis=0)
+    for j in np.flatnonzero(share > np.where((low <= 0) & (high >= 0), 0.25, 0)):
+        quiet[:, j] = bounds(ends[:, j], natural_scale(np.append(_known(p[:, j]), ends[:, j])))
+    return quiet.T
+
+
+def _widened(ends: Array, scale: Map, margins: Array) -> Array:
+    """The low and the high ends, moved by these margins on this scale, or else by rounding."""
+    low, high = ends
     with np.errstate(over="ignore"):
-        quiet = np.nan_to_num(scale.inverse(ends + margins))
-    rounding = 1e-7 * np.abs([low, high]) * (low == high) + 1e-7 * (high - low) * (margins == 0)
-    return quiet[0] - rounding[0], quiet[1] + rounding[1]
+        quiet = np.nan_to_num(scale.inverse(scale.forward(ends) + margins))
+    rounding = 1e-7 * np.abs(ends) * (low == high) + 1e-7 * (high - low) * (margins == 0)
+    return np.array([quiet[0] - rounding[0], quiet[1] + rounding[1]])

@@ -69,7 +69,10 @@ class Transform:
 
     def forward(self, table: Array) -> Array:
         """The normalized values (n, k) of a whole physical table."""
-        return self.normalizer.transform(self.mapped(table))
+        n = self.mapped(table)  # a copy, and perhaps a large one
+        n -= self.normalizer.shift
+        n /= self.normalizer.scale
+        return n
 
     def inverse(self, n: Array) -> Array:
         """The physical values (n, k) of this transform's own columns."""
