@@ -1,6 +1,6 @@
 """Curves and fields whose features move: python benchmarks/curves.py [CASE ...]
 
-Each has 60 runs of four inputs. An error is the RMSE on new runs over their spread, at all points together. The
+Each has four inputs. An error is the RMSE on new runs over their spread, at all points together. The
 feature is the twentieth of the values that lie furthest from the mean curve.
 """
 
@@ -14,7 +14,6 @@ import numpy as np
 
 import mlsurrogate as ms
 
-RUNS = 60
 T = np.linspace(0, 1, 150)
 MESH = np.random.default_rng(0).random((400, 2))
 
@@ -60,10 +59,10 @@ def runs(name, count, seed):
     return x, CASES[name](*x.T[..., None])
 
 
-def measure(name, effort, seed):
+def measure(name, count, effort, seed):
     started = time.process_time()
     model = ms.Regressor(effort=effort, seed=seed)
-    model.fit(*runs(name, RUNS, seed), coordinates=MESH if name == "plume" else T)
+    model.fit(*runs(name, count, seed), coordinates=MESH if name == "plume" else T)
     seconds = time.process_time() - started
     x, y = runs(name, 400, 1000)
     unflagged = ~model.out_of_sample(x).inputs.any(axis=1)
@@ -85,10 +84,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--effort", default="standard")
+    parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ms.OutOfSampleWarning)
-    errors = [measure(name, options.effort, seed) for name in options.cases for seed in range(options.seeds)]
+    errors = [
+        measure(name, options.runs, options.effort, seed) for name in options.cases for seed in range(options.seeds)
+    ]
     print(f"geometric mean {np.exp(np.mean(np.log(errors))):.1e}")
 
 

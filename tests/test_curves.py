@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from exported import run_c
+from fmpy import simulate_fmu
 from matplotlib.figure import Figure
 
 import mlsurrogate as ms
@@ -50,7 +51,8 @@ def model(recorded):
 
 def test_a_plain_fit_finds_a_front_that_moves_and_reports_its_error():
     plain = fit(X, front(X))
-    error = miss(plain.predict(NEW), front(NEW))
+    anywhere = np.random.default_rng(4).uniform(X.min(axis=0), X.max(axis=0), (300, 2))
+    error = miss(plain.predict(anywhere), front(anywhere))
     assert error < 0.01
     assert 0.2 < np.sqrt(np.mean(plain.report_.rmse**2)) / error < 5
     assert len(str(plain.report_).splitlines()) < 18
@@ -129,6 +131,21 @@ def test_the_other_exports_of_a_curve_give_what_the_library_does(model, tmp_path
     )
 
 
+def test_the_fmu_of_a_curve_gives_what_the_library_does(model, tmp_path):
+    (file,) = ms.export.to_fmu(model, tmp_path / "front.fmu").files
+    result = simulate_fmu(str(file), start_values={"x0": 0.3, "x1": 0.6}, stop_time=1, output_interval=1)
+    assert [result[f"y{i}"][-1] for i in range(len(T))] == pytest.approx(model.predict([0.3, 0.6]), abs=1e-9)
+
+
+def test_two_narrow_peaks_are_followed_at_the_least_effort():
+    def peaks(x):
+        return np.exp(-(((T - 0.15 - 0.3 * x[:, :1]) / 0.025) ** 2)) + np.exp(
+            -(((T - 0.55 - 0.3 * x[:, 1:]) / 0.03) ** 2)
+        )
+
+    assert miss(fit(X, peaks(X)).predict(NEW), peaks(NEW)) < 0.03 * peaks(NEW).std()
+
+
 def test_the_command_line_predicts_at_other_coordinates(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("runs.csv", np.hstack([X, wave(X, T[::10])]), delimiter=",", header="a,b,c,d,e,f,g,h", comments="")
@@ -205,6 +222,12 @@ def test_a_long_field_is_trained_on_points_that_favour_where_it_changes():
     assert len(rows) < 21_000
     assert steep[rows].mean() > 3 * steep.mean()
     assert np.average(steep[rows], weights=weight) == pytest.approx(steep.mean(), rel=0.05)
+
+
+def test_a_narrow_feature_leaves_its_share_of_the_points_to_the_rest():
+    values = np.sign(front(X, np.linspace(0, 1, 1000))).reshape(-1, 1)
+    rows, _ = telling_rows(values, np.arange(40).repeat(1000), 4000, np.random.default_rng(0))
+    assert len(rows) == pytest.approx(4000, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from .work import standard_budget
 FULL_HEADS = 8  # more heads than this get less work each
 LEAST_WORK = 0.5  # below which even `fast` would return too little of a search
 SIGN_LINKS = 2000  # for a head that only tells a sign
+LEAST_POINTWISE = 2.5  # for the model of a whole field: with less, a stack seldom finds a narrow feature
 FIELD_BUDGET = 3.5  # times one head's, for all of a field's components
 
 
@@ -23,6 +24,8 @@ class Budget:
         self.components = [i for i, part in enumerate(plan.parts) if self._is_component(part)]
         crowding = min(1, (FULL_HEADS / max(len(plan.parts) - len(self.components), 1)) ** 0.7)
         least = LEAST_WORK + rows / 60_000  # long data took long to make, and deserves a look
+        if plan.data.coordinates:
+            least = max(least, LEAST_POINTWISE / len(plan.data.outputs) ** 0.5)
         budgets, planned = [], 0.0
         for part in plan.parts:
             standard = standard_budget(len(part.rows)) * part.share

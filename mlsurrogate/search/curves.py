@@ -8,6 +8,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from ..data.dataset import Dataset
 from ..data.settings import RunOptions, Settings
 from ..model import Coordinates, ErrorScale, Model
 from ..model.pointwise import joined_ranges
+from . import tuning
 from .assembly import out_of_fold
 from .build import Build, Round
-from .fields import FEWEST_OUTPUTS, field_scale
+from .candidates import SOLVED
+from .fields import FEWEST_OUTPUTS, field_scale, is_ordered
 from .plan import Plan
 from .state import Search
 
@@ -35,6 +38,8 @@ FIRST_LOOK = 0.15  # of their work
 CLEAR_LEAD = 3.0  # with which the pointwise form makes the rest of their work pointless
 FEW_COMPONENTS = 4  # which describe a field whose features stay in place
 LOOKED_AT = 200  # runs, and as many times ten points, that tell what kind of field it is
+STACK_OPTIMISM = 1.4  # in place of the search's own, which is for runs that are few and long
+CHALLENGE = 3  # times as long as preparing the columns took: what trying the pointwise form takes at least
 
 
 class FieldBuild:
@@ -74,6 +79,10 @@ class FieldBuild:
             self.columns = Build(data, settings, options, origin, frozen)
         self.data = data if self.columns is None else self.columns.plan.data  # without the runs that failed
         self.may_move = self.columns is not None and origin is None and self._may_move(self.data)
+        # Assembling a wide field takes about as long as preparing it, and a time limit has to cover both.
+        self.preparing = time.monotonic() - self.started
+        if self.columns is not None and self.columns.plan.basis is not None:
+            self.columns.deadline -= self.preparing
 
     def _is_free(self, data: Dataset) -> bool:
         """Whether the user has fixed nothing about the outputs that a pointwise model would not keep."""
@@ -97,7 +106,7 @@ class FieldBuild:
         if self.curves.quantities > 1:
             return True
         sizes = np.linalg.svd(t[:, :: t.shape[1] // (10 * LOOKED_AT) + 1], compute_uv=False)
-        ordered = self.declared or rms(np.diff(t, axis=1)) < 0.7 * rms(t)
+        ordered = self.declared or is_ordered(t)
         return bool(ordered and np.linalg.norm(sizes[FEW_COMPONENTS:]) > SIZEABLE * np.linalg.norm(sizes))
 
     @property
@@ -143,7 +152,7 @@ class FieldBuild:
         least = max(least, self.settings.target_error or 0)
         # The running error is quick to tell, but leaves out the components that a cap on links has no room for.
         small = columns.history[-1][1] < least and not self.settings.links_maximum_number
-        if small or time.monotonic() > columns.deadline:
+        if small or time.monotonic() + CHALLENGE * self.preparing > columns.deadline:
             return False
         error = self._error(columns.of_last_round())
         if error < least:
@@ -154,18 +163,25 @@ class FieldBuild:
     def _pointwise_rounds(self, to_beat: float) -> Generator[Round, None, None]:
         settings = replace(self.settings, outputs=None, target_error=None, screen_failed_runs=False)
         if settings.time_limit:
-            left = settings.time_limit - (time.monotonic() - self.started)
+            left = settings.time_limit - (time.monotonic() - self.started) - 2 * self.preparing
             settings = replace(settings, time_limit=max(left, 1e-3))
-        self.pointwise = Pointwise(self.data, self.curves, settings, self.options, self.origin, self.frozen)
+        tuned = replace(tuning.TUNED, stack_optimism=STACK_OPTIMISM, few_runs=0)
+        if self.may_move:  # polynomials and processes cannot follow a moving feature, and mislead about its inputs
+            tuned = replace(tuned, without=(*tuned.without, *(name for name in SOLVED if name != "linear")))
+        self.pointwise = Pointwise(self.data, self.curves, settings, self.options, self.origin, self.frozen, tuned)
         with closing(self.pointwise.build.rounds()) as rounds:
             for links, error in rounds:
                 if error * self.pointwise.contrast < to_beat:
                     yield self._record((links, error * self.pointwise.contrast))
 
+    @cached_property
+    def _spreads(self) -> Array:
+        return spreads(self.data.y, self.curves.quantities)
+
     def _error(self, model: Model) -> float:
         """Over all points together, for the worst quantity."""
         quantities = self.curves.quantities
-        spread = spreads(self.data.y, quantities)
+        spread = self._spreads
         wrong = model.report.error * (spread if model.pointwise is None else pooled(spread, quantities))
         return float(np.max(pooled(wrong, quantities) / pooled(spread, quantities)))
 
@@ -227,7 +243,14 @@ class Pointwise:
     """The build of a pointwise model, on one row for each run and point, and the field that it gives."""
 
     def __init__(
-        self, data: Dataset, curves: Curves, settings: Settings, options: RunOptions, origin: Model | None, frozen: bool
+        self,
+        data: Dataset,
+        curves: Curves,
+        settings: Settings,
+        options: RunOptions,
+        origin: Model | None,
+        frozen: bool,
+        tuned: tuning.Tuning,
     ) -> None:
         self.data = data
         self.curves = curves
@@ -266,7 +289,7 @@ class Pointwise:
             coordinates=len(self.ranges),
             failed_x=np.empty((0, len(inputs))),
         )
-        self.build = Build(long, settings, options, origin, frozen)
+        self.build = Build(long, settings, options, origin, frozen, tuned)
         self.region = Plan(data, replace(settings, layers=None, paths=None), None).region.boundaries
         self.contrast = 1.0  # the spread of all values, over that between runs
         if curves.runs is None:
@@ -339,11 +362,16 @@ def telling_rows(values: Array, runs: Array, count: int, rng: "np.random.Generat
     known = np.flatnonzero(~np.isnan(values).all(axis=1))
     if len(known) <= count:
         return rng.permutation(known), np.ones(len(known))
-    change = np.nan_to_num(np.abs(np.diff(values[known], axis=0, prepend=values[known[:1]])), copy=False)
-    change[1:][np.diff(runs[known]) != 0] = 0
-    change = (change / (change.sum(axis=0) + 1e-300)).mean(axis=1)
-    chance = change + 1 / len(known)
+    if len(known) < len(values):
+        values, runs = values[known], runs[known]
+    chance = np.full(len(known), values.shape[1] / len(known))
+    for column in values.T:
+        change = np.abs(np.diff(column))
+        change[np.isnan(change) | (runs[1:] != runs[:-1])] = 0
+        change /= change.sum() + 1e-300
+        chance[1:] += change
     for _ in range(4):  # a narrow feature has too few rows for its half, and leaves the rest to the others
-        chance = np.minimum(chance * count / chance.sum(), 1)
+        chance *= count / chance.sum()
+        np.minimum(chance, 1, out=chance)
     chosen = rng.permutation(np.flatnonzero(rng.random(len(known)) < chance))
     return known[chosen], 1 / chance[chosen]
