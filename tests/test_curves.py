@@ -50,11 +50,15 @@ def model(recorded):
 
 
 def test_a_plain_fit_finds_a_front_that_moves_and_reports_its_error():
-    plain = fit(X, front(X))
+    def ramp(x):  # unlike `front`, it is no unit of a stack, which would meet it to rounding
+        return (1 + x[:, 1:]) * np.arctan(40 * (T - 0.2 - 0.6 * x[:, :1] ** 2))
+
+    plain = fit(X, ramp(X))
     anywhere = np.random.default_rng(4).uniform(X.min(axis=0), X.max(axis=0), (300, 2))
-    error = miss(plain.predict(anywhere), front(anywhere))
+    error = miss(plain.predict(anywhere), ramp(anywhere))
     assert error < 0.01
-    assert 0.2 < np.sqrt(np.mean(plain.report_.rmse**2)) / error < 5
+    # With two inputs, most of the left-out error is that of the outermost runs, so the report errs high.
+    assert 0.5 < np.sqrt(np.mean(plain.report_.rmse**2)) / error < 12
     assert len(str(plain.report_).splitlines()) < 18
 
 
