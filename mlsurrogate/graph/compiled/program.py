@@ -20,7 +20,7 @@ from .steps import FEW_ROWS, REDUCERS, is_constant, is_small
 
 MOST_ROWS = 1792  # enough to hide the cost of a call; at a power of two, lines would evict each other from the cache
 BLOCK_VALUES = 2**16  # in the widest value of a block, so that its buffers stay near the processor
-TILED = 2**15  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
+TILED = 4096  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
 EXTREMES = ("maximum", "minimum")  # which take `out` by keyword only, and are vectorised only for whole arrays
 PLANNED_ROWS = (1, 4, FEW_ROWS, 128, MOST_ROWS)  # a block takes the layout of the first of these that holds it
 
@@ -132,6 +132,7 @@ class Program:
         self.inputs = self.memory[: layout.inputs]
         self._spares = dict[tuple[int, int], Array]()
         self._tiles = dict[tuple[bytes, tuple[int, ...]], Array]()
+        self._room = BLOCK_VALUES  # for tiles that are larger than TILED
         self.calls = [bound for call in layout.calls for bound in self._bound(call)]
         self._run = np.errstate(all="ignore")(_run_all)  # whatever is not finite fails the check
 
@@ -207,10 +208,11 @@ class Program:
         if is_single and self.rows and call.op not in EXTREMES:
             return np.array(operand[0])
         column = operand.reshape(*call.shape, *(1 for _ in self.rows))
-        if not is_single and out.size > TILED:
-            return column
         key = operand.tobytes(), out.shape
         if key not in self._tiles:
+            if not is_single and out.size > max(TILED, self._room):
+                return column
+            self._room -= out.size
             self._tiles[key] = empty_aligned(out.shape)
             self._tiles[key][...] = column
         return self._tiles[key]
