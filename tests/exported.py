@@ -199,6 +199,7 @@ def members():
         (2,): [
             process(n[:17], "gaussian", trend=True, sloped=True),
             process(n[:10], "matern52"),
+            process(n[:40], "gaussian", product=True),
             polynomial(1),
             stack(1, 2),
         ],

@@ -12,6 +12,8 @@ import numpy as np
 from ..core.arrays import Array
 from ..graph import Function, Value, rows
 
+FEW_TERMS = 100  # which take little time to compile one by one
+
 Piece = tuple[Value, Array, Array]  # a value, some of its columns, and the places to which they are added
 
 
@@ -27,7 +29,7 @@ def with_scatters(function: Function) -> Function:
         if 0 < len(kept) < len(pieces):
             new[node] = _scatter(node.width, [(new[source], columns, at) for source, columns, at in kept])
         else:
-            new[node] = _folded(node.reading([new[arg] for arg in node.args]))
+            new[node] = _as_scatter(_folded(node.reading([new[arg] for arg in node.args])))
     return replace(function, results={name: new[node] for name, node in function.results.items()})
 
 
@@ -38,6 +40,16 @@ def _folded(node: Value) -> Value:
     start, biases = node.args
     numbers = np.broadcast_to(start.args[0].data, start.width)
     return rows(node.data.weights @ numbers + biases.data, start.args[1])
+
+
+def _as_scatter(node: Value) -> Value:
+    """A layer that only adds each entry to one place, as the sum over a process's centres does, needs no matrix."""
+    if node.op != "dense" or node.kind != "f" or node.args[0].width <= FEW_TERMS or node.args[1].data.any():
+        return node
+    places = node.data.weights.argmax(axis=0)
+    if not np.array_equal(node.data.weights, np.arange(node.width)[:, None] == places):
+        return node
+    return Value("scatter", node.args[:1], node.width, "f", [places])
 
 
 def _is_sum(node: Value) -> bool:
