@@ -8,6 +8,7 @@ onnxruntime and emlearn. With --models, the built models are kept in that folder
 
 import argparse
 import ctypes
+import os
 import runpy
 import subprocess
 import tempfile
@@ -108,7 +109,10 @@ def emlearns(model, x, work, level):
     if others or len(head.members) > 1 or None in names:
         return None
     weights, biases = zip(*((matrix[:, :-1].T, matrix[:, -1]) for matrix in network.matrices()))
+    start = Path.cwd()
+    os.chdir(work)  # emlearn leaves a folder of its own where it runs
     (work / "peer.c").write_text(Wrapper(names, weights, biases, "loadable", "regressor").save(name="peer"))
+    os.chdir(start)
     n, width = warp(head.inputs.forward(x), rates).astype(np.float32), network.outputs
     prototype = "int32_t peer_regress(const float *, int32_t, float *, int32_t);"
     call = f"peer_regress({{x}}, {network.inputs}, {{y}}, {width})"
