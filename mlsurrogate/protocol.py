@@ -22,6 +22,7 @@ BUILD_KEYWORDS = (
     "sample_weight",
     "groups",
     "coordinates",
+    "gradients",
     "write_model_to",
     "checkpoint_address",
     "checkpoint_to_start_build_from",

@@ -274,6 +274,10 @@ class Pointwise:
                 raise ValueError("the model to resume has other coordinates or quantities; build afresh")
             inputs, outputs = inputs.widened(origin.inputs), outputs.widened(origin.outputs)
         weight = data.weight[runs]
+        gradients = None
+        if data.gradients is not None:
+            gradients = data.gradients.reshape(len(values), curves.quantities, -1)[rows]
+            gradients = np.pad(gradients, [(0, 0), (0, 0), (0, len(self.ranges))], constant_values=np.nan)
         long = replace(
             data,
             x=np.hstack([data.x[runs], curves.points[self.points]]),
@@ -288,6 +292,7 @@ class Pointwise:
             flat=not curves.shape,
             coordinates=len(self.ranges),
             failed_x=np.empty((0, len(inputs))),
+            gradients=gradients,
         )
         self.build = Build(long, settings, options, origin, frozen, tuned)
         self.region = Plan(data, replace(settings, layers=None, paths=None), None).region.boundaries

@@ -77,8 +77,8 @@ class Search:
 
     @cached_property
     def rows(self) -> int:
-        """That a stack is trained on."""
-        return len(self.validator.training_rows(None if self.validator.by_formula else 0))
+        """That a stack is trained on. Each slope counts as one."""
+        return self.problem.observations(self.validator.training_rows(None if self.validator.by_formula else 0))
 
     @cached_property
     def starts(self) -> Starts:
