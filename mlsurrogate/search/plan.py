@@ -234,7 +234,8 @@ class Plan:
     def _error_scale(self, y: Array, slots: Array) -> Transform:
         """Each output's natural scale, in units of its spread, or of the pooled spread where physical size counts."""
         components = slots[0] >= len(self.data.outputs)
-        maps = [Direct() if components else natural_scale(p) for p in y.T]
+        physical = self.data.given_outputs if self.data.coordinates else {}  # as the whole field's errors are
+        maps = [Direct() if components or j in physical else natural_scale(p) for j, p in zip(slots.tolist(), y.T)]
         scale = Scaling("mean", "std", True).transform(y, range(len(slots)), maps, {})
         if components or self.scaling.physical:
             pooled = np.full(len(slots), rms(scale.normalizer.scale))
