@@ -4,11 +4,14 @@ import numpy as np
 
 from ..core.arrays import Array, blocks
 
-BLOCK_VALUES = 2**21
+BLOCK_VALUES = 2**19
 
 
 def squared_distances(a: Array, b: Array) -> Array:
-    return np.abs((a * a).sum(axis=1)[:, None] - 2 * a @ b.T + (b * b).sum(axis=1))
+    table = (-2 * a) @ b.T
+    table += (a * a).sum(axis=1)[:, None]
+    table += (b * b).sum(axis=1)
+    return np.abs(table, out=table)
 
 
 def nearest(
