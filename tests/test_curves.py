@@ -150,6 +150,16 @@ def test_two_narrow_peaks_are_followed_at_the_least_effort():
     assert miss(fit(X, peaks(X)).predict(NEW), peaks(NEW)) < 0.03 * peaks(NEW).std()
 
 
+def test_a_pulse_is_learned_and_judged_in_physical_units_whatever_decades_its_tails_span():
+    def pulse(x):
+        late = (T - 0.2 - 0.6 * x[:, :1]) / 0.02
+        return (1 + x[:, 1:]) * np.tanh(late) / np.cosh(late)
+
+    model = fit(X, pulse(X))
+    assert set(model.report_.scales) == {"physical"}
+    assert miss(model.predict(NEW), pulse(NEW)) < 0.03 * pulse(NEW).std()
+
+
 def test_the_command_line_predicts_at_other_coordinates(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("runs.csv", np.hstack([X, wave(X, T[::10])]), delimiter=",", header="a,b,c,d,e,f,g,h", comments="")

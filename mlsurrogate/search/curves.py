@@ -12,8 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core import Column, Ranges
+from ..core import Column, Map, Ranges
 from ..core.arrays import Array, rms
+from ..core.maps import Asinh, Direct
 from ..core.normalizers import is_constant
 from ..data.curves import Curves
 from ..data.dataset import Dataset
@@ -25,6 +26,7 @@ from .assembly import out_of_fold
 from .build import Build, Round
 from .candidates import SOLVED
 from .fields import FEWEST_OUTPUTS, field_scale, is_ordered
+from .mapping import output_maps
 from .plan import Plan
 from .state import Search
 
@@ -38,7 +40,7 @@ FIRST_LOOK = 0.15  # of their work
 CLEAR_LEAD = 3.0  # with which the pointwise form makes the rest of their work pointless
 FEW_COMPONENTS = 4  # which describe a field whose features stay in place
 LOOKED_AT = 200  # runs, and as many times ten points, that tell what kind of field it is
-STACK_OPTIMISM = 1.4  # in place of the search's own, which is for runs that are few and long
+STACK_OPTIMISM = 1.5  # in place of the search's own, which is for runs that are few and long
 CHALLENGE = 3  # times as long as preparing the columns took: what trying the pointwise form takes at least
 
 
@@ -223,15 +225,16 @@ def coordinate_ranges(points: Array, settings: Settings) -> Ranges:
     return Ranges.fit(points, "input", names, policy=settings.policy)
 
 
-def error_scale(y: Array, quantities: int) -> ErrorScale:
-    """One map for each quantity, at all points."""
-    return ErrorScale.fit(y, [field_scale(y[:, j::quantities]) for j in range(quantities)] * (y.shape[1] // quantities))
+def field_scales(y: Array, quantities: int) -> list[Map]:
+    """One scale for each quantity, at all points."""
+    return [field_scale(y[:, j::quantities]) for j in range(quantities)]
 
 
 def spreads(y: Array, quantities: int) -> Array:
     """How much each output differs between runs."""
     y = y[: 10 * LOOKED_AT]
-    return np.where(is_constant(y), 0.0, error_scale(y, quantities).transform.normalizer.scale)
+    scale = ErrorScale.fit(y, field_scales(y, quantities) * (y.shape[1] // quantities))
+    return np.where(is_constant(y), 0.0, scale.transform.normalizer.scale)
 
 
 def pooled(values: Array, quantities: int) -> Array:
@@ -278,6 +281,7 @@ class Pointwise:
         if data.gradients is not None:
             gradients = data.gradients.reshape(len(values), curves.quantities, -1)[rows]
             gradients = np.pad(gradients, [(0, 0), (0, 0), (0, len(self.ranges))], constant_values=np.nan)
+        scales = field_scales(data.y, curves.quantities)
         long = replace(
             data,
             x=np.hstack([data.x[runs], curves.points[self.points]]),
@@ -288,7 +292,7 @@ class Pointwise:
             origin=np.arange(len(rows)),
             inputs=inputs,
             outputs=outputs,
-            given_outputs={},
+            given_outputs=_kept_physical(values[rows], scales, outputs.names),
             flat=not curves.shape,
             coordinates=len(self.ranges),
             failed_x=np.empty((0, len(inputs))),
@@ -299,7 +303,7 @@ class Pointwise:
         self.contrast = 1.0  # the spread of all values, over that between runs
         if curves.runs is None:
             self.spread = pooled(spreads(data.y, curves.quantities), curves.quantities)
-            self.scale = error_scale(long.y, curves.quantities)
+            self.scale = ErrorScale.fit(long.y, scales)
             self.contrast = float(np.max(self.scale.transform.normalizer.scale / self.spread[: curves.quantities]))
 
     @property
@@ -351,6 +355,15 @@ class Pointwise:
                 # A point with few values of its own takes after the whole field.
                 error[:] = size * np.sqrt((squares + squares.sum() / counts.sum()) / (counts + 1))
         return found.reshape(2, -1)
+
+
+def _kept_physical(values: Array, scales: list[Map], names: tuple[str, ...]) -> dict[int, Column]:
+    """The quantities that the search would try under asinh, which makes a pulse a square wave in a vast background."""
+    return {
+        j: Column(names[j], maptype="direct")
+        for j, p in enumerate(values.T)
+        if isinstance(scales[j], Direct) and any(isinstance(m, Asinh) for m in output_maps(p[~np.isnan(p)]))
+    }
 
 
 def _along(curves: Curves, error: Array) -> str:

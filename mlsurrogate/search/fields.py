@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Column, Map, Transform, natural_scale
 from ..core.arrays import Array, rms
-from ..core.maps import Direct, Log, is_tail
+from ..core.maps import Asinh, Direct, Log, is_tail
 from .mapping import Scaling
 
 FEWEST_OUTPUTS = 21
@@ -38,9 +38,13 @@ class Basis:
 
 
 def field_scale(y: Array) -> Map:
-    """One scale for all outputs, if it does not part them by the size of their units."""
+    """One scale for all outputs. A pulse on a background near zero spans decades, but they matter to nobody."""
     pooled = y[:: len(y) * y.shape[1] // 10**6 + 1]
-    return natural_scale(pooled[~np.isnan(pooled)])
+    scale = natural_scale(pooled[~np.isnan(pooled)])
+    peaks = np.fmax.reduce(np.abs(pooled), axis=1)
+    if isinstance(scale, Asinh) and isinstance(natural_scale(peaks[~np.isnan(peaks)]), Direct):
+        return Direct()
+    return scale
 
 
 def find_basis(y: Array, columns: Array, scaling: Scaling, given: Mapping[int, Column]) -> Basis | None:
