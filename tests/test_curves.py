@@ -155,7 +155,7 @@ def test_a_pulse_is_learned_and_judged_in_physical_units_whatever_decades_its_ta
         late = (T - 0.2 - 0.6 * x[:, :1]) / 0.02
         return (1 + x[:, 1:]) * np.tanh(late) / np.cosh(late)
 
-    model = fit(X, pulse(X))
+    model = fit(X, pulse(X), coordinates=T)
     assert set(model.report_.scales) == {"physical"}
     assert miss(model.predict(NEW), pulse(NEW)) < 0.03 * pulse(NEW).std()
 

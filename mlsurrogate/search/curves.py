@@ -185,6 +185,9 @@ class FieldBuild:
         quantities = self.curves.quantities
         spread = self._spreads
         wrong = model.report.error * (spread if model.pointwise is None else pooled(spread, quantities))
+        # A column with its own head may have its error in logs, where the field's is physical.
+        physical = [isinstance(scale, Direct) for scale in field_scales(self.data.y, quantities)]
+        wrong = np.where(np.resize(physical, len(wrong)), model.report.rmse, wrong)
         return float(np.max(pooled(wrong, quantities) / pooled(spread, quantities)))
 
     def checkpoint(self) -> Model | None:
