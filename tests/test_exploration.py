@@ -301,6 +301,12 @@ def test_the_folder_of_another_study_or_a_damaged_table_is_refused_and_left_alon
         assert (tmp_path / "runs.csv").read_text() == text
 
 
+def test_your_own_table_without_results_is_not_replaced(tmp_path):
+    (tmp_path / "runs.csv").write_text("a,b,state\n0,1,hot\n1,0,cold\n")
+    with pytest.raises(ValueError, match="no column of results"):
+        ms.explore(never, SQUARE, folder=tmp_path)
+
+
 def test_your_own_table_of_runs_stands_in_for_the_first_design(tmp_path):
     lines = [f"{a},{b},{1 + a - 2 * b}\n" for a, b in ms.design(SQUARE, 12, seed=9).values]
     (tmp_path / "runs.csv").write_text("a,b,lift\n" + "".join(lines))

@@ -51,7 +51,7 @@ class Journal:
         self.folder = folder
         self.runs: list[Run] = []
         self.outputs: list[str] = []  # known from the first run that gave a result
-        self.is_dict = False  # whether results are
+        self.is_dict = False  # whether the simulation returns dicts
         self.texts = [FAILURE]
         self._lines: dict[Run, str] = {}  # writing floats with all their digits is slow
 
@@ -174,7 +174,9 @@ class Journal:
             )
         found = read_runs(path, self.space, notes.get("outputs"))
         if not np.isfinite(found.y).any():
-            return
+            if FAILURE in found.texts:
+                return
+            raise ValueError(f"{path} has no column of results, and is not replaced; move it, or use another folder")
         if path.with_name(DIGITS).exists():
             found = unrounded(found, np.load(path.with_name(DIGITS)))
         self.outputs = found.outputs

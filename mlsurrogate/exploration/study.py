@@ -112,7 +112,7 @@ def explore(
         raise ValueError(f"these inputs allow only {space.size} different runs, which need no model; widen them")
     options = {name: settings.pop(name) for name in OPTION_NAMES if name in settings}
     verbose = RunOptions(executor, verbose=options.pop("verbose", None)).verbose
-    RunOptions(**options)
+    RunOptions(**options)  # checked now, and not after the first design has been simulated
     seed = Settings(target_error=target_error, **settings).seed
     if coordinates is not None:
         coordinates = read_points(coordinates)
@@ -120,9 +120,8 @@ def explore(
         check_writable(Path(folder) / MODEL)
     journal = Journal(space, None if folder is None else Path(folder))
     journal.read()
-    plan = Plan(
-        target_error or 0.0, max_runs, batch, int(min(first_runs, space.size)), seed, coordinates, settings, options
-    )
+    first_runs = int(min(first_runs, space.size))
+    plan = Plan(target_error or 0.0, max_runs, batch, first_runs, seed, coordinates, settings, options)
     with closing(ProgressLine(verbose)) as line:
         try:
             return Explorer(simulate, executor, journal, plan, line).run()
