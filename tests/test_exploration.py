@@ -139,11 +139,11 @@ def test_the_old_model_stays_when_a_new_build_is_worse(monkeypatch):
     build = ms.Regressor.build
 
     def astray_at_last(self, x, y, **keywords):
-        return build(self, x, y if len(x) < 30 else y[::-1], **keywords)
+        return build(self, x, y if len(x) < 29 or "freeze_structure" in keywords else y[::-1], **keywords)
 
     monkeypatch.setattr(ms.Regressor, "build", astray_at_last)
-    study = ms.explore(wave, SQUARE, None, 30, first_runs=25, effort="fast")
-    assert len(study.x) == 30 and error(study.model.predict(NEW), wave(NEW)) < 0.05
+    study = ms.explore(wave, SQUARE, None, 29, first_runs=25, effort="fast")
+    assert len(study.x) == 29 and error(study.model.predict(NEW), wave(NEW)) < 0.05
 
 
 def test_a_simulation_gets_each_kind_of_input_as_declared_and_a_second_call_repeats_nothing(tmp_path):
@@ -311,7 +311,7 @@ def test_your_own_table_of_runs_stands_in_for_the_first_design(tmp_path):
     lines = [f"{a},{b},{1 + a - 2 * b}\n" for a, b in ms.design(SQUARE, 12, seed=9).values]
     (tmp_path / "runs.csv").write_text("a,b,lift\n" + "".join(lines))
     study = ms.explore(lambda run: {"lift": plane(run)}, SQUARE, folder=tmp_path, effort="fast")
-    assert (study.reason, len(study.x)) == ("target_error", 17)
+    assert (study.reason, len(study.x)) == ("target_error", 16)
 
 
 def test_a_table_that_a_spreadsheet_locks_loses_no_run(finished, tmp_path, monkeypatch):
@@ -332,7 +332,7 @@ def test_a_table_that_a_spreadsheet_locks_loses_no_run(finished, tmp_path, monke
 def test_progress_counts_the_runs(capsys):
     ms.explore(plane, SQUARE, effort="fast", verbose=True)
     lines = capsys.readouterr().err.splitlines()
-    assert [int(re.match(r"exploring +(\d+) of at most 300 runs", line)[1]) for line in lines] == list(range(1, 16))
+    assert [int(re.match(r"exploring +(\d+) of at most 300 runs", line)[1]) for line in lines] == list(range(1, 15))
 
 
 def test_a_batch_runs_at_once_and_each_run_is_kept_while_the_others_go_on(tmp_path):

@@ -4,8 +4,8 @@ import hashlib
 import math
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,8 @@ FIRST_RUNS = 10  # or four more than there are inputs, or three for each level o
 FEWEST_RESULTS = 5  # from which models are built
 FEWEST_RUNS = 3  # in a round of suggestions
 GROWTH = 0.12  # of the runs, in such a round
-FEWEST_TESTS = 5  # runs with a result
-TEST_GROWTH = 0.07
+FEWEST_TESTS = 4  # runs with a result
+TEST_GROWTH = 0.06
 PROMISING = 1.5  # times the target; a model that is expected to be this good is tested
 NEAR = 5.0  # times the target; from here a standard build saves runs
 FEW_LEFT = 100  # untried rows, among which suggestions would be little better than a draw
@@ -259,7 +259,7 @@ class Explorer:
         self.line.say(f"exploring  {runs}  {failed} failed  {self.line.seconds:.0f} s{error}")
 
     def _better(self, old: Trial | None, is_last: bool = False) -> Trial:
-        """Build on all runs. The old model stays if both its report and the fresh runs say that it is better."""
+        """Build on all runs. Builds have good and bad luck, so the old model goes on if it is better."""
         is_last = is_last or self.left <= 0
         if "effort" in self.plan.settings or "layers" in self.plan.settings:
             best = self._built()
@@ -269,21 +269,30 @@ class Explorer:
             best = self._built(effort="fast")
             if self.plan.target / 2 < best.expected and np.fmin(best.expected, self.guess) < NEAR * self.plan.target:
                 best = min(self._built(effort="standard"), best, key=lambda trial: trial.expected)
-        if old is not None and np.fmax(old.expected, self.guess) < best.expected:
-            kept = replace(old.model.model_, region=best.model.model_.region)  # which knows the latest failures
-            best = self._trial(Regressor._holding(kept, old.model.settings_))
+        # A report can flatter, so it lowers what fresh runs have shown only by half the way.
+        if old is not None and np.fmax(np.sqrt(old.expected * self.guess), self.guess) < best.expected:
+            best = self._retrained(old) or best
         if self.journal.folder is not None:
             self.journal.note()  # what it said of the earlier model no longer holds
             best.model.save(self.journal.folder / MODEL)
         return best
 
-    def _built(self, **effort: str) -> Trial:
-        settings = {**effort, **self.plan.settings, "inputs": self.space.columns, "missing": "drop"}
+    def _retrained(self, old: Trial) -> Trial | None:
+        """The old model's members, trained on all runs; None if those do not suit its maps or levels."""
+        with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+            old.model.save(folder)
+            return self._built(checkpoint_to_start_build_from=folder, freeze_structure=True)
+        return None
+
+    def _built(self, **keywords: Any) -> Trial:
+        settings = {**self.plan.settings, "inputs": self.space.columns, "missing": "drop"}
         if self.journal.outputs == [BARE]:
             settings.setdefault("outputs", [BARE])  # as in the table, so that the command line finds it
         model = Regressor(**settings)
         x = self.space.table(self.journal.x)
-        model.build(x, self._targets(), coordinates=self.plan.coordinates, verbose=False, **self.plan.options)
+        model.build(
+            x, self._targets(), coordinates=self.plan.coordinates, verbose=False, **self.plan.options, **keywords
+        )
         return self._trial(model)
 
     def _targets(self) -> Any:
