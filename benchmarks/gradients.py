@@ -95,6 +95,15 @@ def jenn(x, y, gradients, new, seed):
         yield model.predict(new.T)
 
 
+def from_smt(model, new):
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            model.train()
+    except (ValueError, np.linalg.LinAlgError):  # as where a gradient is zero
+        return np.full(len(new), np.nan)
+    return model.predict_values(new)
+
+
 def gekpls(x, y, gradients, new, seed):
     from smt.surrogate_models import GEKPLS
 
@@ -105,9 +114,7 @@ def gekpls(x, y, gradients, new, seed):
         model.set_training_values(x, y)
         for j, column in enumerate(gradients.T):
             model.set_training_derivatives(x, column[:, None], j)
-        with contextlib.redirect_stdout(io.StringIO()):
-            model.train()
-        yield model.predict_values(new)
+        yield from_smt(model, new)
 
 
 def problem(name, seed, noise=0.0):

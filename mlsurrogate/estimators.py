@@ -2,9 +2,9 @@
 
 import copy
 import textwrap
-from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,12 +14,12 @@ from .core.arrays import Array
 from .core.choices import check_number, keyword, warn
 from .core.threads import on_one_thread
 from .data import RunOptions, Settings
-from .data.curves import Curves, flat_runs, is_per_run, read_curves, read_points
+from .data.curves import Curves, flat_runs, read_curves
 from .data.frames import columns_like, is_flat, matched, row_weights, without_other_numbers
 from .data.labels import one_hot_like
 from .model import Flags, Model, Report
 from .model.display import model_html
-from .model.elsewhere import Elsewhere
+from .model.elsewhere import Elsewhere, Question, answers_at
 from .progress import ProgressLine
 from .protocol import (
     BUILD_KEYWORDS,
@@ -64,6 +64,7 @@ class Estimator(Parameters):
         groups: Any = None,
         coordinates: Any = None,
         gradients: Any = None,
+        fidelity: Any = None,
         checkpoint_address: PathLike | None = "",
         checkpoint_to_start_build_from: PathLike | None = "",
         start_build_from_model_number: int = -1,
@@ -81,6 +82,7 @@ class Estimator(Parameters):
         coordinates: where a field's outputs lie: (k,) or (k, c) for y (n, k) or (n, k, quantities); or two lists,
             with one array a run.
         gradients: the derivatives at the rows, shaped like `jacobian(x)`, in physical units; NaN where unknown.
+        fidelity: a number for each row. The model predicts, and reports on, the highest.
         checkpoint_address: a folder to which the model of each round is added.
         checkpoint_to_start_build_from, start_build_from_model_number: the recorded model to go on from.
         freeze_structure: give that model only the final learning.
@@ -88,8 +90,10 @@ class Estimator(Parameters):
 
         If the build is interrupted, the best model so far stays usable, and its report says that it is unfinished.
         """
-        from .data.dataset import Columns, Dataset, Validation  # here, so that a loaded model starts without them
-        from .search import FieldBuild
+        # These are imported here, so that a loaded model starts without them.
+        from .data.dataset import Columns, Dataset, Validation, read_inputs
+        from .data.fidelity import split_levels
+        from .search import FieldBuild, LevelBuild
 
         check_keywords(settings, BUILD_KEYWORDS)
         given = {**self.get_params(), **self._run_options(), **settings}
@@ -97,7 +101,7 @@ class Estimator(Parameters):
         chosen = Settings(**copy.deepcopy(given))  # so that settings_ stays true if the caller's lists change
         self._check_settings(chosen)
         classify = self.kind == "classifier"
-        origin, chosen = starting_point(
+        origin, chosen, policies = starting_point(
             checkpoint_to_start_build_from, start_build_from_model_number, freeze_structure, chosen, classify
         )
         places = [write_model_to, checkpoint_address and checkpoints.next_place(checkpoint_address)]
@@ -119,14 +123,27 @@ class Estimator(Parameters):
             known = origin.pointwise.at(curves.points if curves.runs is None else curves.points[:1])
             like = Columns(known.inputs, known.outputs, None)
         _check_gradients(gradients is not None, classify, chosen, curves, origin)
-        data = Dataset.checked(
-            input_data, output_data, chosen, classify, validation, sample_weight, groups, like, gradients
-        )
+
+        def checked(validation: Validation, weight: Any) -> Dataset:
+            given = input_data, output_data, chosen, classify
+            return Dataset.checked(*given, validation, weight, groups, like, gradients).with_policies(*policies)
+
+        if fidelity is None:
+            levels = {0.0: checked(validation, sample_weight)}
+        else:
+            _check_fidelity(classify, chosen, curves, origin)
+            count = len(read_inputs(input_data, None, chosen)[0])
+            levels = split_levels(fidelity, count, sample_weight, validation, checked)
+        data = levels[max(levels)]
         if curves is not None:
             curves.check(len(data.outputs))
         if any(places):
             surrogates.check_savable(data.classes)
-        build = FieldBuild(data, curves, chosen, options, origin, freeze_structure)
+        build: FieldBuild | LevelBuild
+        if len(levels) > 1:
+            build = LevelBuild(levels, curves, chosen, options)
+        else:
+            build = FieldBuild(data, curves, chosen, options, origin, freeze_structure)
         line = ProgressLine(options.verbose)
         try:
             with closing(line), closing(build.rounds()) as rounds:
@@ -216,22 +233,8 @@ class Estimator(Parameters):
         rows, single = self.rows(x)
         return model.predict_row(rows[0]) if single else model.predict(rows)
 
-    def _elsewhere(self, x: Any, coordinates: Any, ask: Callable[[Elsewhere, Array], Sequence[Array]]) -> list[Any]:
-        """Each of a field's answers at these coordinates. If every run has its own, an answer is a list."""
-        model = self._built
-        if model.coordinates is None:
-            raise ValueError("this model has no coordinates; give them to fit too")
-        per_run = is_per_run(coordinates)
-        points = [
-            read_points(own, len(model.coordinates.ranges)) for own in (coordinates if per_run else [coordinates])
-        ]
-        rows, single = self._rows(x, Elsewhere.of(model, points[0]).model)
-        if not per_run:
-            return [answer[0] if single else answer for answer in ask(Elsewhere.of(model, points[0]), rows)]
-        if len(points) != len(rows):
-            raise ValueError(f"x has {len(rows)} rows but coordinates has {len(points)}; give one array a row")
-        answers = [ask(Elsewhere.of(model, own), row[None]) for own, row in zip(points, rows)]
-        return [[answer[0] for answer in each] for each in zip(*answers)]
+    def _elsewhere(self, x: Any, coordinates: Any, ask: Question) -> list[Any]:
+        return answers_at(self._built, coordinates, partial(self._rows, x), ask)
 
     def _by_point(self, values: Array, axis: int = -1) -> Array:
         coordinates = self.model_.coordinates
@@ -418,6 +421,16 @@ def _check_gradients(
         raise ValueError(f"{name} cannot learn from gradients; leave out the trainer, or use ms.LevenbergMarquardt()")
     elif curves is not None and curves.runs is not None:
         raise ValueError("gradients need runs that share their coordinates; give the coordinates as columns of x")
+
+
+def _check_fidelity(classify: bool, settings: Settings, curves: Curves | None, origin: Model | None) -> None:
+    if classify or settings.layers is not None:
+        which = "A Classifier" if classify else "A network from `layers`"
+        raise ValueError(f"{which} cannot use fidelity; give the level as a column of x, and predict at the highest")
+    if curves is not None and curves.runs is not None:
+        raise ValueError("fidelity needs runs that share their coordinates; give the coordinates as columns of x")
+    if origin is not None:
+        raise ValueError("a build with fidelity cannot go on from a stored model; build afresh")
 
 
 def _weights_of_known(sample_weight: Any, known: Array) -> Array:

@@ -16,6 +16,7 @@ from mlsurrogate.data.settings import Settings
 from mlsurrogate.model import (
     Boundary,
     Calibration,
+    Chain,
     Field,
     Head,
     Mixture,
@@ -194,11 +195,17 @@ def members():
 
     selection = Selection(np.array([2, 0]), 3, process(n[:9, [2, 0]], "matern32", 2))
     mixture = Mixture((stack(2, 1), selection), np.array([0.25, 0.75]))
+    ending = replace(transform([0, 0], ["log", "log"], 0.5, 0.3), limits=np.array([[-np.inf, -0.5], [np.inf, 0.5]]))
+    fine = process(np.hstack([n[:8, :1], n[8:16, :2]]), "gaussian")
+    coarse = process(n[:12, 1:], "matern52")
+    feed = transform([0, 0], ["direct", "log"], np.array([3, 0.5]), np.array([2, 0.3]))
+    chain = Chain(coarse, ending, feed, fine, 1.5)
     groups = {
         (0, 1): [mixture, Sum((polynomial(2), process(n[:20], "matern52", 2, product=True, sloped=True)))],
         (2,): [
             process(n[:17], "gaussian", trend=True, sloped=True),
             process(n[:10], "matern52"),
+            chain,
             process(n[:40], "gaussian", product=True),
             polynomial(1),
             stack(1, 2),

@@ -164,3 +164,20 @@ def test_new_data_outside_a_stored_map_is_refused(tmp_path):
 def test_a_folder_without_a_checkpoint_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="no checkpoint in"):
         ms.read_checkpoint(tmp_path)
+
+
+def test_a_policy_that_was_edited_by_hand_stays_unless_another_is_named(tmp_path):
+    small().fit(X, front(X)).save(tmp_path)
+    file = tmp_path / "model.toml"
+    file.write_text(file.read_text().replace('out_of_sample = "warn"', 'out_of_sample = "clip"', 1))
+    for keywords, policies in [({}, ["clip", "warn", "warn"]), ({"out_of_sample": "nan"}, ["nan"] * 3)]:
+        resumed = small().fit(X, front(X), checkpoint_to_start_build_from=tmp_path, **keywords)
+        assert resumed.model_.inputs.policies.tolist() == policies
+
+
+def test_a_resumed_build_with_an_activation_has_only_stacks(tmp_path):
+    y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2
+    stored = ms.Regressor(effort="fast").fit(X, y, write_model_to=tmp_path)
+    resumed = ms.Regressor(effort="fast", activation="relu").fit(X, y, checkpoint_to_start_build_from=tmp_path)
+    assert {member.kind for member in members(stored)} != {"stack"}
+    assert {member.kind for member in members(resumed)} == {"stack"}

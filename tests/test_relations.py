@@ -96,3 +96,12 @@ def test_files_and_exports_keep_them(model, tmp_path):
     got = run_c(coarse, "coarse_predict_physical", NEW, 5)[0]
     assert_allclose(got[:, :4].sum(axis=1), 1, rtol=1e-14)
     assert_allclose(got, y, atol=2e-3)
+
+
+def test_the_report_measures_the_outputs_as_they_are_served():
+    """Each head misses in its own way, but the relations leave all three outputs the same miss."""
+    x = X[:40]
+    hard = np.sin(9 * x[:, 0] * x[:, 1] + 5 * x[:, 2]) * 1e-3
+    model = ms.Regressor(effort="fast").fit(x, np.column_stack([hard, 1 - hard, 2 * hard]))
+    assert model.model_.relations is not None
+    assert_allclose(model.report_.error, model.report_.error[0], rtol=1e-3)

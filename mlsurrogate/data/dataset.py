@@ -67,6 +67,7 @@ class Dataset:
     suspects: tuple[int, ...] = ()  # the user's rows in which a value was set aside as that of a failed run
     coordinates: int = 0  # how many of the last inputs are those of a field
     gradients: Array | None = None  # (n, m, d); NaN is not known
+    coarse: Any = None  # what the search made of the coarser levels of fidelity
 
     @cached_property
     def layout(self) -> Layout:
@@ -80,6 +81,10 @@ class Dataset:
         """Whether some rows were labelled by a model."""
         return bool((self.origin < 0).any())
 
+    @property
+    def derivatives(self) -> int:
+        return 0 if self.gradients is None else int(np.isfinite(self.gradients).sum())
+
     def without(self, failed: Array, settings: Settings, like: Ranges | None) -> "Dataset":
         """With the values in the mask `failed` (n, m) missing, and out of the outputs' ranges."""
         if self.held is not None:  # the user's validation rows must not all go
@@ -88,8 +93,18 @@ class Dataset:
             return self
         y = np.where(failed, np.nan, self.y)
         outputs = Ranges.fit(y, "output", self.outputs.own_names, self.given_outputs, settings.policy)
+        outputs = replace(outputs, policies=self.outputs.policies)
         suspects = tuple(np.sort(self.origin[failed.any(axis=1)]).tolist())
         return replace(self, y=y, outputs=outputs if like is None else outputs.widened(like), suspects=suspects)
+
+    def with_policies(self, of_inputs: dict[str, str], of_outputs: dict[str, str]) -> "Dataset":
+        """With other policies for the columns that these name."""
+
+        def changed(ranges: Ranges, policies: dict[str, str]) -> Ranges:
+            own = [policies.get(*pair) for pair in zip(ranges.names, ranges.policies.tolist())]
+            return replace(ranges, policies=np.array(own, dtype=ranges.policies.dtype))
+
+        return replace(self, inputs=changed(self.inputs, of_inputs), outputs=changed(self.outputs, of_outputs))
 
     def with_gradients(self, given: Any, count: int) -> "Dataset":
         """`given` has the derivatives at the `count` rows of the user's x. Validation arrays come without any."""
@@ -143,7 +158,7 @@ class Dataset:
         y_names, given_outputs = _match(settings.columns("outputs"), y_names, y.shape[1], "output", notes)
         _check_leaks(x, x_names, y, y_names, notes)
         usable = _usable_rows(x, x_names, y, y_names, settings, notes, weight > 0)
-        held = _held_by_index(validation, len(x))
+        held = held_by_index(validation, len(x))
         if validation and (validation.x is not None or validation.y is not None):
             more_x, more_y = _own_validation(validation, x, x_names, y, y_names, classes, kinds)
             every = np.ones(len(more_x), dtype=bool)
@@ -170,7 +185,7 @@ class Dataset:
                 if column.maptype != "auto":
                     column.map_for(values[:, j].astype(float))
         kinds = {j: as_run(kind, x[:, j], x_names[j] if x_names else f"x{j}") for j, kind in kinds.items()}
-        inputs = Ranges.fit(x, "input", x_names, given_inputs, settings.policy, kinds)
+        inputs = Ranges.fit(x if usable.all() else x[usable], "input", x_names, given_inputs, settings.policy, kinds)
         if classes is None:
             outputs = Ranges.fit(y, "output", y_names, given_outputs, settings.policy)
         else:
@@ -272,7 +287,7 @@ def _group_numbers(groups: Any, count: int) -> Array | None:
     return numbered
 
 
-def _held_by_index(validation: Validation | None, count: int) -> Array | None:
+def held_by_index(validation: Validation | None, count: int) -> Array | None:
     if validation is None or validation.indices is None:
         return None
     if validation.x is not None or validation.y is not None:

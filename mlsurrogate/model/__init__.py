@@ -1,7 +1,7 @@
 """A built surrogate as one immutable value, and its evaluation."""
 
 from .errors import ErrorScale
-from .members import MEMBERS, Member, Mixture, Polynomial, Process, Selection, Stack, Stored, Sum
+from .members import MEMBERS, Chain, Member, Mixture, Polynomial, Process, Selection, Stack, Stored, Sum
 from .parts import Calibration, Coordinates, Field, Head
 from .policies import describe
 from .region import Boundary
@@ -12,6 +12,7 @@ __all__ = [
     "MEMBERS",
     "Boundary",
     "Calibration",
+    "Chain",
     "Coordinates",
     "ErrorScale",
     "Field",

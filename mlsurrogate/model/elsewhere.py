@@ -1,15 +1,18 @@
 """A field at other coordinates than those of its build."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from ..core import OutOfSampleWarning
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
+from ..data.curves import is_per_run, read_points
 from ..data.geometry import nearest
 from .parts import Coordinates
 from .surrogate import Flags, Model
@@ -95,6 +98,27 @@ class Elsewhere:
         outside = self.coordinates.ranges.outside(self.points).any(axis=1).repeat(self.coordinates.quantities)
         outputs = (self._moved(flags.outputs.astype(float)) > 0.5) | outside
         return Flags(flags.inputs, outputs, np.asarray(flags.inputs.any(axis=1) | outputs.any(axis=1)))
+
+
+Question = Callable[[Elsewhere, Array], Sequence[Array]]
+
+
+def answers_at(field: Model, coordinates: Any, read: Callable[[Model], tuple[Array, bool]], ask: Question) -> list[Any]:
+    """Each of a field's answers at the user's coordinates. If every run has its own, an answer is a list.
+
+    `read` gives the rows for a model, and whether the user gave a single one.
+    """
+    if field.coordinates is None:
+        raise ValueError("this model has no coordinates; give them to fit too")
+    per_run = is_per_run(coordinates)
+    points = [read_points(own, len(field.coordinates.ranges)) for own in (coordinates if per_run else [coordinates])]
+    rows, single = read(Elsewhere.of(field, points[0]).model)
+    if not per_run:
+        return [answer[0] if single else answer for answer in ask(Elsewhere.of(field, points[0]), rows)]
+    if len(points) != len(rows):
+        raise ValueError(f"x has {len(rows)} rows but coordinates has {len(points)}; give one array a row")
+    answers = [ask(Elsewhere.of(field, own), row[None]) for own, row in zip(points, rows)]
+    return [[answer[0] for answer in each] for each in zip(*answers)]
 
 
 def _stencil(points: Array, own: Array, count: int) -> tuple[Array, Array]:

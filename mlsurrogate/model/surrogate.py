@@ -128,7 +128,7 @@ class Model(Structure):
 
     def keeping_relations(self, x: Array, y: Array) -> "Model":
         """This model, held to any linear relations that the outputs y of the runs x keep."""
-        if self.classes is not None or not 1 < len(self.outputs) <= RELATED_OUTPUTS:
+        if self.classes is not None or self.relations is not None or not 1 < len(self.outputs) <= RELATED_OUTPUTS:
             return self
         relations = Relations.found(y[:RELATED_ROWS], self.raw(x[:RELATED_ROWS]), self.report.error)
         if relations is None:

@@ -2,5 +2,6 @@
 
 from .build import Build
 from .curves import FieldBuild
+from .levels import LevelBuild
 
-__all__ = ["Build", "FieldBuild"]
+__all__ = ["Build", "FieldBuild", "LevelBuild"]

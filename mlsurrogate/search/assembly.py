@@ -9,8 +9,10 @@ from ..core import Normalizer, Transform
 from ..core.arrays import Array, rms
 from ..core.maps import LN10, Asinh, Direct, Log
 from ..core.normalizers import is_constant
-from ..model import Calibration, Field, Head, Member, Model, Polynomial, Report, Selection, Stack
+from ..graph import Function, argument
+from ..model import Calibration, ErrorScale, Field, Head, Member, Model, Polynomial, Report, Selection, Stack
 from ..model.parts import COVERAGES
+from ..model.surrogate import RELATED_ROWS
 from ..training.ridge import linear_network
 from .calibration import calibrate, calibrate_field
 from .plan import Part, Plan
@@ -32,9 +34,8 @@ def assemble(
     # A component that cannot be predicted is noise, and leaves the basis. The first always stays.
     pairs = [(p, s) for p, s in zip(plan.parts, searches) if p.slots[0] <= count or _predictable(s)]
     heads, columns = [], []
-    fixed = {j for j, column in data.given_outputs.items() if column.maptype != "auto"}
     for part, search in pairs:
-        heads.append(_head(part, search, fixed))
+        heads.append(head_of(plan, part, search))
         columns.append(np.full((len(data.x), len(part.slots)), np.nan))
         rows, values = _out_of_fold(search, heads[-1])
         columns[-1][part.rows[rows]] = values
@@ -56,10 +57,29 @@ def assemble(
     with np.errstate(all="ignore"):
         predicted = model.combine(values[rows])
     told = report(plan, pairs, model, predicted, rows)
+    if not data.coordinates:  # a pointwise model is spread over its points, where relations would not follow it
+        related = replace(model, report=told).keeping_relations(data.x, data.y)
+        if related.relations is not None:
+            model, told = related, _as_related(plan, related, predicted, rows)
     told = replace(told, seconds=seconds, finished=finished, history=(*history[:-1], (model.n_links, told.overall)))
     if field is not None:
-        field = _calibrated(model, field, data.x[rows], data.y[rows], predicted, fixed)
+        field = _calibrated(model, field, data.x[rows], data.y[rows], predicted, _fixed(plan))
     return replace(model, report=told, field=field)
+
+
+def _as_related(plan: Plan, model: Model, predicted: Array, rows: Array) -> Report:
+    """Its report, with each error changed as the relations change that of the predictions at these rows."""
+    assert model.relations is not None
+    whole = np.isfinite(predicted).all(axis=1)
+    predicted, y = predicted[whole], plan.data.y[rows[whole]]
+    if not whole.any():
+        return model.report
+    given = argument("y", y.shape[1])
+    moved = Function("related", given, {"y": model.relations.restored(given)}).run_in_blocks(predicted)
+    scale, weight = ErrorScale.fit(plan.data.y[:RELATED_ROWS]), plan.data.weight[rows[whole]]
+    before, after = (scale.error(each, y, weight) for each in (predicted, moved))
+    change = np.where(before > 0, after, 1.0) / np.where(before > 0, before, 1.0)
+    return replace(model.report, error=model.report.error * change, rmse=model.report.rmse * change)
 
 
 def out_of_fold(plan: Plan, searches: Sequence[Search], model: Model) -> Array:
@@ -96,23 +116,32 @@ def _constant_head(constants: dict[int, float]) -> Head:
     return Head.of(nothing, (stack,), outputs, Calibration(np.zeros(count), NO_CALIBRATION))
 
 
-def _head(part: Part, search: Search, fixed: Collection[int]) -> Head:
-    """`fixed` holds the outputs whose map the user chose."""
+def _fixed(plan: Plan) -> set[int]:
+    """The outputs whose map the user chose."""
+    return {j for j, column in plan.data.given_outputs.items() if column.maptype != "auto"}
+
+
+def head_of(plan: Plan, part: Part, search: Search) -> Head:
     problem, ensemble = search.problem, search.result
     parts = ensemble.parts
     if part.design is None and search.settings.disconnect_inputs_if_possible:
         parts = [(*_connected(member, features), weight) for member, features, weight in parts]
     features = parts[0][1] if len(parts) == 1 else np.unique(np.concatenate([own for _, own, _ in parts]))
+    is_fed = features >= (np.inf if problem.feed is None else problem.feed.first)
+    features, fed = features[~is_fed], features[is_fed]
     if problem.regression:
         features, calibration = _with_calibration(search, features)
-    members = tuple(_among(member, own, features) for member, own, _ in parts)
+    members = tuple(_among(member, own, np.append(features, fed)) for member, own, _ in parts)
     weights = np.array([weight for _, _, weight in parts])
     inputs = problem.features.transform.select(features)
     outputs = replace(part.ending or problem.targets[ensemble.target], columns=part.slots)
     if problem.regression:
-        automatic = [j not in fixed for j in part.slots.tolist()]
+        automatic = (~np.isin(part.slots, list(_fixed(plan)))).tolist()
         outputs = limited(outputs, problem.targets[ensemble.target].forward(problem.y), search.error, automatic)
-        return _pinned(Head(inputs, members, weights, outputs, calibration), problem.y)
+        head = Head(inputs, members, weights, outputs, calibration)
+        if part.feed is not None and problem.feed is not None and len(fed):
+            head = part.feed.into(head, fed - problem.feed.first)
+        return _pinned(head, problem.y)
     known, rows = search.validator.known(ensemble.estimate.evidence)
     scale = np.full(len(outputs), 1 / problem.temperature(ensemble.estimate.evidence.predictions[0, known], rows))
     outputs = replace(outputs, normalizer=Normalizer(0 * scale, scale))

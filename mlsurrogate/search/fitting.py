@@ -14,6 +14,9 @@ from . import work as costs
 from .recipes import LINEAR_ROWS, Lesson, Outcome, Recipe
 from .validation import Estimate, Evidence, Validator
 
+# Nats. Fine runs are few, and a coarse level doubles the candidates, of which one then meets them all by luck.
+FED_LUCK = 16.0
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -110,15 +113,22 @@ class Task:
             rng=np.random.default_rng(self.seed),
             tuning=problem.tuning,
             gpu_id=problem.gpu_id,
+            coarse_runs=None if problem.feed is None else problem.feed.runs[:, candidate.features],
+            fed=()
+            if problem.feed is None
+            else tuple(np.flatnonzero(candidate.features >= problem.feed.first).tolist()),
         )
 
     def validated(self, outcome: Outcome) -> Fit:
         validator, candidate = self.validator, self.candidate
         fit = outcome.member, candidate.features, candidate.target
         if candidate.fold is None and outcome.smoother is not None:
-            evidence: Evidence = validator.of_formula(*fit, outcome.smoother, outcome.choices)
+            unguided = validator.problem.feed is not None and not candidate.recipe.has_coarse_prior
+            choices = outcome.choices + (FED_LUCK if unguided and outcome.choices else 0.0)
+            evidence: Evidence = validator.of_formula(*fit, outcome.smoother, choices)
         else:
             evidence = validator.of_fold(*fit, candidate.fold or 0)
+        evidence = self._with_feed_errors(evidence, outcome.member)
         estimate = validator.estimate(replace(evidence, least=candidate.least))
         fitted = validator.fitted_error(*fit, self.rows[: outcome.rows])
         onward = replace(candidate, recipe=outcome.recipe)
@@ -126,6 +136,25 @@ class Task:
             outcome.member.n_links, len(validator.probes.x) + len(validator.scored) // 4
         )
         return Fit((outcome.member,), (onward,), estimate, fitted, outcome.rows, outcome.reason, outcome.choices, work)
+
+    def _with_feed_errors(self, evidence: Evidence, member: Member) -> Evidence:
+        """Add what the errors of a coarser level's model do to a member that reads it."""
+        validator, features, feed = self.validator, self.candidate.features, self.validator.problem.feed
+        if feed is None or (features < feed.first).all():
+            return evidence
+
+        def effect(x: Array, moves: Array) -> Array:
+            x, moves = x[:, features], moves[:, features]
+            with np.errstate(all="ignore"):
+                return np.nan_to_num((member(x + moves) - member(x - moves)) / 2, nan=1e30).clip(-1e30, 1e30)
+
+        x = validator.problem.x[validator.scored]
+        return replace(
+            evidence,
+            predictions=evidence.predictions + effect(x, feed.misses[validator.scored]),
+            variances=evidence.variances + effect(x, feed.deviations[validator.scored]) ** 2,
+            probe_variances=evidence.probe_variances + effect(validator.probes.x, feed.probe_deviations) ** 2,
+        )
 
     def _samples(self, most: int | None = None) -> Samples:
         problem = self.validator.problem

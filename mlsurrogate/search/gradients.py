@@ -6,7 +6,9 @@ import numpy as np
 
 from ..core import Transform
 from ..core.arrays import Array
+from ..data.dataset import Dataset
 from ..training.slopes import Slopes
+from .fields import Basis
 from .tuning import Tuning
 
 MOST_OBSERVATIONS = 30_000  # that any member is trained on
@@ -23,8 +25,11 @@ class Gradients:
     y: Array  # (s, k)
 
     @classmethod
-    def of(cls, derivatives: Array, features: Transform, x: Array) -> "Gradients | None":
-        """From derivatives (n, k, d) at the physical rows x: those that are known, as many as the search can use."""
+    def of(cls, derivatives: Array, features: Transform, x: Array, fed: Array) -> "Gradients | None":
+        """From derivatives (n, k, d) at the physical rows x: those that are known, as many as the search can use.
+
+        `fed` (n, further features, d) holds the rates of any features that follow those of the transform.
+        """
         with np.errstate(all="ignore"):
             rates = np.nan_to_num(features.slope(x[:, features.columns]), posinf=0, neginf=0)
         moved = (rates != 0) @ (features.columns[:, None] == np.arange(x.shape[1]))  # a category moves nothing
@@ -32,7 +37,8 @@ class Gradients:
         rows, inputs = (part[:most] for part in np.nonzero(np.isfinite(derivatives).all(axis=1) & moved))
         if not len(rows):
             return None
-        return cls(rows, rates[rows] * (features.columns == inputs[:, None]), derivatives[rows, :, inputs])
+        rates = np.hstack([rates[rows] * (features.columns == inputs[:, None]), fed[rows, :, inputs]])
+        return cls(rows, rates, derivatives[rows, :, inputs])
 
     def normalized(self, features: Array, target: Transform, y: Array, rows: Array) -> Slopes | None:
         """Those at the given rows which move these features, under a target for the head's physical values y."""
@@ -45,6 +51,18 @@ class Gradients:
         if not kept.any():
             return None
         return Slopes.of(np.searchsorted(rows, self.rows[kept]), rates[kept] / lengths[kept], slopes[kept])
+
+
+def of_slots(data: Dataset, basis: Basis | None, slots: Array, rows: Array, y: Array) -> Array:
+    """The derivatives (rows, slots, d) of a head's values y, which are outputs or the components of a field."""
+    assert data.gradients is not None
+    if basis is None or slots[0] < len(data.outputs):
+        signs = np.where(y == data.y[np.ix_(rows, slots)], 1.0, -1.0)  # a head under abs_log has the magnitudes
+        return data.gradients[np.ix_(rows, slots)] * signs[..., None]
+    served = np.ix_(rows, basis.transform.columns)
+    with np.errstate(all="ignore"):
+        normalized = data.gradients[served] * basis.transform.slope(data.y[served])[..., None]
+        return basis.vectors[slots - len(data.outputs)] @ normalized
 
 
 def roomier(tuning: Tuning) -> Tuning:

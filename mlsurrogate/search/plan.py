@@ -14,10 +14,11 @@ from ..data.settings import Settings
 from ..training import Adam
 from . import tuning
 from .agreement import check_agreement
+from .coarse import Coarse, Feed
 from .design import Design
 from .fields import FEWEST_OUTPUTS, OWN_HEADS, Basis, find_basis
 from .fitting import Candidate
-from .gradients import Gradients, roomier
+from .gradients import Gradients, of_slots, roomier
 from .mapping import Features, Scaling, input_features, output_maps
 from .probes import Probes, probe_points
 from .problem import Problem
@@ -47,6 +48,7 @@ class Part:
     origin: tuple[Candidate, ...] = ()  # the members of a model to resume
     origin_weights: Array | None = None
     minor: bool = False  # a field's lesser component, for which wide stacks are not worth their work
+    feed: Feed | None = None  # from a coarser level
 
 
 @dataclass(eq=False)
@@ -66,6 +68,7 @@ class Plan:
         self.design: Design | None = None
         if self.settings.layers is not None:
             self.design = Design.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
+        self.coarse: Coarse | None = None if self.data.coordinates else self.data.coarse  # which knows no points
         self._normalized: dict[Transform, Array] = {}
         self._probes: dict[bytes, Probes] = {}
         self.tuning = tuning.TUNED
@@ -76,9 +79,11 @@ class Plan:
         lacking = np.isnan(data.y).all(axis=1, keepdims=True) if data.y.shape[1] >= FEWEST_OUTPUTS else np.isnan(data.y)
         patterns = np.unique(lacking, axis=1).T
         failures = [(data.x[~lost], np.vstack([data.failed_x, data.x[lost]])) for lost in patterns]
-        return Region.of(data.layout, data.x, data.inputs.names, failures)
+        region = Region.of(data.layout, data.x, data.inputs.names, failures)
+        return region if self.coarse is None else self.coarse.narrowed(region, data.x)
 
-    def _validator(self, problem: Problem, rows: Array) -> Validator:
+    def _validator(self, problem: Problem, rows: Array, unknown: float = 1.0) -> Validator:
+        """`unknown` is the share of the response that a coarser level leaves to be learned."""
         data, whole = self.data, len(rows) == len(self.data.x)
         layout = data.layout if whole else data.layout.take(rows)
         split = self.split if whole else split_rows(data, self.settings, rows)
@@ -95,7 +100,7 @@ class Plan:
         checks = max(checks - (len(layout.box) - 1) / 2, checks / 2)
         luck = np.exp(1 - checks / 2) * (1 - checks / HANDFUL) if checks < HANDFUL else 0.0
         across = unseen_across(layout, self.region, problem.scale.forward(problem.y))
-        floor = max(across, float(luck), UNKNOWN_CURVE if layout.has_only_a_centre else 0.0)
+        floor = max(across, float(luck) * unknown, UNKNOWN_CURVE if layout.has_only_a_centre else 0.0)
         # A few long runs differ in ways that none of them shows, and the best fit is the one that they happen to suit.
         long_runs = layout.curves and len(rows) > 3 * validator.groups
         caution = np.exp(self.tuning.few_runs / max(validator.groups, 5)) if long_runs else 1.0
@@ -135,26 +140,22 @@ class Plan:
         plain = Transform.identity(np.arange(y.shape[1]))
         scale = self._error_scale(y, slots) if isinstance(loss, SquaredError) else plain
         problem = Problem(x, features, y, tuple(targets), scale, loss, data.weight[rows], self.tuning, self.gpu_id)
+        feed = self.coarse.feed(problem, slots, data.x[rows]) if self.coarse else None
         if data.gradients is not None and problem.regression:
-            problem = self._with_gradients(problem, slots, rows)
+            problem = self._with_gradients(problem, slots, rows, feed)
             if slots[0] < len(data.outputs) + MAJOR_COMPONENTS:
                 check_agreement(problem, serves, data.inputs.names)
             share *= standard_budget(problem.observations(np.arange(len(rows)))) / standard_budget(len(rows))
-        self.parts.append(Part(serves, slots, rows, self._validator(problem, rows), design, ending, share))
+        validator = self._validator(problem, rows, 1.0 if feed is None else feed.unexplained(problem, data.x[rows]))
+        if feed is not None:
+            validator = feed.added_to(validator, data.x[rows], self._probes.get(rows.tobytes()), data.inputs)
+        self.parts.append(Part(serves, slots, rows, validator, design, ending, share, feed=feed))
 
-    def _with_gradients(self, problem: Problem, slots: Array, rows: Array) -> Problem:
-        data = self.data
-        assert data.gradients is not None
-        if slots[0] < len(data.outputs):  # a head under abs_log has the magnitudes
-            signs = np.where(problem.y == data.y[np.ix_(rows, slots)], 1.0, -1.0)
-            derivatives = data.gradients[np.ix_(rows, slots)] * signs[..., None]
-        else:
-            assert self.basis is not None
-            columns = self.basis.transform.columns
-            vectors = self.basis.vectors[slots - len(data.outputs)]
-            rates = self.basis.transform.slope(data.y[np.ix_(rows, columns)])
-            derivatives = vectors @ (data.gradients[np.ix_(rows, columns)] * rates[..., None])
-        gradients = Gradients.of(derivatives, problem.features.transform, data.x[rows])
+    def _with_gradients(self, problem: Problem, slots: Array, rows: Array, feed: Feed | None) -> Problem:
+        x = self.data.x[rows]
+        derivatives = of_slots(self.data, self.basis, slots, rows, problem.y)
+        fed = np.empty((len(x), 0, x.shape[1])) if feed is None else feed.rates(x)
+        gradients = Gradients.of(derivatives, problem.features.transform, x, fed)
         return problem if gradients is None else replace(problem, gradients=gradients, tuning=roomier(self.tuning))
 
     def add_binary(self, serves: str, j: int, features: Features, ending: Map, design: Design | None = None) -> None:
@@ -188,7 +189,10 @@ class Plan:
         """Serve these outputs through a basis, one joint head, or a head each."""
         data, design, columns = self.data, self.design, np.array(outputs, dtype=int)
         if design is None:
-            self.basis = find_basis(data.y, columns, self.scaling, data.given_outputs)
+            self.basis = self.coarse.extended_basis(data.y, columns) if self.coarse else None
+            if self.basis is None:
+                self.basis = find_basis(data.y, columns, self.scaling, data.given_outputs)
+                self.coarse = self.coarse and self.coarse.of_outputs(len(data.outputs))
         if self.basis is not None:
             self._add_components(self.basis, features)
         elif len(columns) > 1 and (design is not None or self.scaling.physical):

@@ -20,6 +20,17 @@ ABSURD = 1e3  # the error, in spreads, of a prediction that has no finite value
 
 
 @dataclass(frozen=True, eq=False)
+class Fed:
+    """A problem's last features, which a coarser level predicts. Each array has a column for every feature."""
+
+    first: int  # of those features
+    runs: Array  # some runs of that level
+    deviations: Array  # of the features, at the rows
+    misses: Array  # how far they move at each row without a coarse run there
+    probe_deviations: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     x: Array  # (n, features), normalized
     features: Features
@@ -31,6 +42,7 @@ class Problem:
     tuning: Tuning
     gpu_id: int | None = None
     gradients: Gradients | None = None
+    feed: Fed | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -45,8 +57,13 @@ class Problem:
 
     @cached_property
     def maps(self) -> list[tuple[Array, int]]:
-        """Each choice of features with each target."""
-        return [(subset, target) for subset in self.features.subsets for target in range(len(self.targets))]
+        """Each choice of features with each target. Those that hold the feed for that target come first."""
+        first = len(self.features.transform) if self.feed is None else self.feed.first
+        plain = [subset for subset in self.features.subsets if (subset < first).all()]
+        maps = [(subset, target) for subset in plain for target in range(len(self.targets))]
+        if self.feed is None:
+            return maps
+        return [(np.append(subset, first + target), target) for subset, target in maps] + maps
 
     def samples(self, features: Array, target: int, rows: Array) -> Samples:
         """Training data for a member that reads these features and predicts under this target."""

@@ -7,6 +7,7 @@ that are solved outright; `stacks.py` has those that descend.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Lesson:
     rng: "np.random.Generator"
     tuning: Tuning
     gpu_id: int | None = None
+    fed: tuple[int, ...] = ()  # the inputs that are a coarser level's prediction
+    coarse_runs: Array | None = None  # some runs of that level, as rows like those of the samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,8 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    has_coarse_prior: ClassVar[bool] = False
+
     def cost(self, rows: int, inputs: int, outputs: int, gpu: bool) -> float:
         """The least work that gives a telling fit."""
         raise NotImplementedError
@@ -95,7 +100,7 @@ class Linear(Recipe):
             fits.append(ridge(samples, lesson.rng))
             return fits[-1][-1]
 
-        _solve_balanced(solved, samples)
+        solve_balanced(solved, samples)
         network, draws, smoother = fits[-1]
         member = Stack.measured(network, samples.x, draws)
         work = len(fits) * costs.ridge(samples.observations, samples.x.shape[1])
@@ -132,7 +137,7 @@ class Expansion(Recipe):
             ] ** 0.5
             leverage = np.append(values.leverage, np.zeros(len(misses)))
             samples = samples.under(samples.slopes.balanced(np.vstack([values.residual, misses]), leverage).balance)
-        _solve_balanced(partial(solved, self), samples)
+        solve_balanced(partial(solved, self), samples)
         fit = fits[-1]
         member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples, fit.smoother.noise)
         cut_short = costs.operations(fit.operations) > lesson.work and not self.decaying and self.terms is None
@@ -176,6 +181,8 @@ class Kriging(Recipe):
         return replace(self, start=self.start and self.start.of_inputs(kept), base=None, choices=0.0)
 
     def train(self, lesson: Lesson) -> Outcome:
+        if lesson.fed and self.base is None and not self.trend:
+            return replace(self, base=_plane(lesson.samples, lesson.fed)).train(lesson)
         count, inputs = lesson.samples.observations, lesson.samples.x.shape[1]
         most = int(min(count, self.rows, EXACT_ROWS, max(lesson.cap / (inputs + lesson.samples.y.shape[1]) - 2, 3)))
 
@@ -237,7 +244,15 @@ class Kriging(Recipe):
         return Sum((trend, replace(solved, coefficients=0 * solution.coefficients[:1])))
 
 
-def _solve_balanced(solve: Callable[[Samples], Smoother], samples: Samples) -> None:
+def _plane(samples: Samples, inputs: tuple[int, ...]) -> Polynomial:
+    """The terms of a trend along these inputs, without their coefficients."""
+    count = samples.x.shape[1]
+    terms = np.vstack([np.zeros(count, dtype=int), np.eye(count, dtype=int)[list(inputs)]])
+    none = np.empty((0, len(terms)))
+    return Polynomial(np.zeros(count), np.ones(count), terms, none.T, none, np.zeros(samples.y.shape[1]))
+
+
+def solve_balanced(solve: Callable[[Samples], Smoother], samples: Samples) -> None:
     """Solve, and again for as long as the fit shows that the slopes deserve other weights."""
     for _ in range(BALANCINGS):
         smoother, slopes = solve(samples), samples.slopes

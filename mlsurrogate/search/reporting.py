@@ -32,7 +32,7 @@ def report(plan: Plan, pairs: Pairs, model: Model, predicted: Array, rows: Array
         validation=_validation(pairs),
         disconnected=tuple(name for j, name in enumerate(data.inputs.names) if j not in read),
         suspect_rows=data.suspects,
-        derivatives=0 if data.gradients is None else int(np.isfinite(data.gradients).sum()),
+        derivatives=data.derivatives,
         notes=(*data.notes, *errors.notes, *_layout_notes(plan, pairs), *_other_notes(plan, pairs, model)),
     )
 

@@ -110,13 +110,16 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
             variances = np.nanvar(table[:, len(data.outputs) :], axis=0)
             old_error = min(model.report.overall * np.sqrt(variances.mean() / (np.nanvar(y) + 1e-300)), 0.9)
         validator = replace(part.validator, floor=max(part.validator.floor, old_error if data.taught else 0.0))
-        origin = tuple(
-            _stored(plan, member, len(head.inputs), part.validator.problem.regression, old_error)
-            for member in head.members
-        )
-        plan.parts[-1] = replace(
-            part, validator=validator, origin=origin, origin_weights=head.weights, design=plan.design
-        )
+        only_stacks = plan.settings.activation is not None and not frozen
+        kept = [i for i, member in enumerate(head.members) if _is_stack(member) or not only_stacks]
+        regression = part.validator.problem.regression
+        origin = tuple(_stored(plan, head.members[i], len(head.inputs), regression, old_error) for i in kept)
+        weights = head.weights[kept] / head.weights[kept].sum()
+        plan.parts[-1] = replace(part, validator=validator, origin=origin, origin_weights=weights, design=plan.design)
+
+
+def _is_stack(member: Member) -> bool:
+    return isinstance(member.member if isinstance(member, Selection) else member, Stack)
 
 
 def _stored(plan: Plan, member: Member, inputs: int, regression: bool, error: float) -> Candidate:

@@ -19,14 +19,17 @@ ONLY_FOR_NEW_NETWORKS = ("activation", "initializer", "initial_beta_reg", "disco
 
 def starting_point(
     checkpoint: PathLike | None, number: int, frozen: bool, settings: Settings, classify: bool
-) -> tuple[Model | None, Settings]:
-    """Return the model to go on from, if any, and the settings completed by those that it was built with."""
+) -> tuple[Model | None, Settings, list[dict[str, str]]]:
+    """Return the model to go on from, if any, and the settings completed by those that it was built with.
+
+    Last come the policies of its inputs and of its outputs that no setting holds.
+    """
     check_flag("freeze_structure", frozen)
     if not checkpoint:
         if frozen or number != -1:
             name = "freeze_structure" if frozen else "start_build_from_model_number"
             raise ValueError(f"{name} has no effect without checkpoint_to_start_build_from")
-        return None, settings
+        return None, settings, [{}, {}]
     if frozen and not settings.final_learning:
         raise ValueError("freeze_structure leaves only the final learning to do, but final_learning is False")
     model, stored = surrogates.load(checkpoints.pick(checkpoint, number))
@@ -58,7 +61,20 @@ def starting_point(
     for side in ("inputs", "outputs"):
         if side not in completed:
             completed[side] = _with_stored_policies(getattr(settings, side), stored.columns(side))
-    return model, replace(settings, **completed)
+    edited = [_edited_policies(model, stored, settings, side) for side in ("inputs", "outputs")]
+    return model, replace(settings, **completed), edited
+
+
+def _edited_policies(model: Model, stored: Settings, settings: Settings, side: str) -> dict[str, str]:
+    """By column, the policies that were changed by hand in model.toml, unless the new settings name another."""
+    if settings.out_of_sample not in (None, stored.out_of_sample) or (side == "outputs" and model.classes is not None):
+        return {}
+    ranges = getattr(model, side)
+    built = {column.name: column.out_of_sample for column in stored.columns(side)}
+    wanted = {column.name: column.out_of_sample for column in settings.columns(side)}
+    named = {name for name, policy in wanted.items() if policy not in (None, built.get(name))}
+    policies = zip(ranges.names, ranges.policies.tolist())
+    return {name: own for name, own in policies if own != (built.get(name) or stored.policy) and name not in named}
 
 
 def _with_stored_policies(entries: Sequence[Column | str], stored: list[Column]) -> list[Column | str]:

@@ -100,6 +100,13 @@ def _range_lists(ranges: Ranges) -> dict[str, Any]:
     return {name: getattr(ranges, attribute) for attribute, name in RANGE_KEYS.items()}
 
 
+def _transform_lists(side: str, t: Transform) -> dict[str, Any]:
+    parameters = [getattr(m, f.name) for m in t.maps for f in fields(m)]
+    values = (t.columns, [m.name for m in t.maps], parameters, t.normalizer.shift, t.normalizer.scale)
+    listed = dict(zip(TRANSFORM_KEYS, values)) | dict(zip(LIMIT_KEYS, () if t.limits is None else t.limits))
+    return {f"{side}_{key}": value for key, value in listed.items()}
+
+
 class _Encoder:
     """Each method keeps the arrays of one part under a prefix, and returns what goes into the TOML."""
 
@@ -116,10 +123,7 @@ class _Encoder:
         return {key: np.asarray(value).tolist() for key, value in values.items() if len(value) <= READABLE}
 
     def transform(self, prefix: str, side: str, t: Transform) -> dict[str, Any]:
-        parameters = [getattr(m, f.name) for m in t.maps for f in fields(m)]
-        values = (t.columns, [m.name for m in t.maps], parameters, t.normalizer.shift, t.normalizer.scale)
-        listed = dict(zip(TRANSFORM_KEYS, values)) | dict(zip(LIMIT_KEYS, () if t.limits is None else t.limits))
-        return self.lists(prefix, {f"{side}_{key}": value for key, value in listed.items()})
+        return self.lists(prefix, _transform_lists(side, t))
 
     def head(self, number: int, head: Head, told: HeadReport) -> dict[str, Any]:
         prefix = f"head{number}"
@@ -142,10 +146,13 @@ class _Encoder:
         """List a member after those that it is made of, and return its number."""
         if MEMBERS.get(member.kind) is not type(member):
             raise TypeError(f"{type(member).__name__} cannot be saved: MEMBERS does not list it as {member.kind!r}")
-        table, arrays = {}, {}
+        table: dict[str, Any] = {}
+        arrays = {}
         for key, value in member.stored().items():
             if isinstance(value, np.ndarray):
                 arrays[key] = value
+            elif isinstance(value, Transform):
+                table |= {name: np.asarray(entries).tolist() for name, entries in _transform_lists(key, value).items()}
             elif isinstance(value, tuple) and all(isinstance(part, Member) for part in value):
                 table[key] = [self.member(part) for part in value]
             else:

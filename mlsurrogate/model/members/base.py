@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from ...core import Transform
 from ...core.arrays import Array
 from ...graph import Function, Value, argument, rows
 
@@ -20,6 +21,9 @@ class Stored(Protocol):
 
     def array(self, key: str, shape: tuple[int, ...] = (-1,), dtype: type = float) -> Array:
         """A finite array of this shape, in which -1 stands for any length."""
+
+    def transform(self, side: str, width: int) -> Transform:
+        """The one that was kept as "input" or as "output", of a table of this width."""
 
     def members(self, key: str, inputs: int, outputs: int) -> "tuple[Member, ...]":
         """One or more members of these sizes."""
@@ -54,7 +58,10 @@ class Member:
         return rows(np.zeros(self.outputs), n)
 
     def stored(self) -> dict[str, Any]:
-        """What to keep of it: arrays go into the weights file, tuples of members nest, and the rest is TOML."""
+        """What to keep of it: arrays go into the weights file, tuples of members nest, and the rest is TOML.
+
+        A transform may be kept under the key "input" or "output".
+        """
         raise NotImplementedError
 
     @classmethod
