@@ -39,9 +39,11 @@ def ridge(samples: Samples, rng: "np.random.Generator") -> tuple[Network, Array 
     root_weight = np.sqrt(samples.weights)[:, None]
     is_value = np.arange(samples.observations) < len(samples)
     weight = samples.weights * is_value  # in the means, which no slope depends on
-    x, y = observed(samples.points.T, samples.points).T, samples.targets
+    points = samples.points  # a copy, and the only one that wide data have room for
+    x, y = observed(points.T, points).T, samples.targets
     x_mean, y_mean = weight @ x / weight.sum(), weight @ y / weight.sum()
-    x, y = x - is_value[:, None] * x_mean, (y - is_value[:, None] * y_mean) * root_weight
+    y = (y - is_value[:, None] * y_mean) * root_weight
+    x[: len(samples)] -= x_mean
     x *= root_weight
     squares, axes = np.linalg.eigh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
     largest = squares.max(initial=1e-300)
