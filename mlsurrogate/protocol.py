@@ -23,6 +23,7 @@ BUILD_KEYWORDS = (
     "groups",
     "coordinates",
     "gradients",
+    "fidelity",
     "write_model_to",
     "checkpoint_address",
     "checkpoint_to_start_build_from",

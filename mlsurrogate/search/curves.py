@@ -204,11 +204,9 @@ class FieldBuild:
         return replace(model, report=replace(model.report, finished=self.finished))
 
     def _better(self, columns: Model | None, pointwise: Model | None) -> Model | None:
-        if columns is not None:
-            columns = columns.keeping_relations(self.data.x, self.data.y)
-            if self.declared:
-                ranges = coordinate_ranges(self.curves.points, self.settings)
-                columns = replace(columns, coordinates=Coordinates(ranges, self.curves.points, self.curves.shape))
+        if columns is not None and self.declared:
+            ranges = coordinate_ranges(self.curves.points, self.settings)
+            columns = replace(columns, coordinates=Coordinates(ranges, self.curves.points, self.curves.shape))
         if pointwise is None:
             return columns
         model, notes = pointwise, []

@@ -9,6 +9,7 @@ import numpy as np
 from ..training.surgery import activations
 from . import candidates
 from .candidates import Maps, best_maps, free
+from .correction import corrections
 from .designed import train_design
 from .distilling import distil
 from .ensemble import Ensemble
@@ -76,6 +77,7 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
         suits_stacks = small and search.settings.disconnect_inputs_if_possible
     polynomials, processes, probes = list[Fit](), list[Fit](), list[Fit]()
     if classical:
+        yield from race(search, corrections(search), search.tuning.promotion * search.usual, rounds=1)
         polynomials = yield from _polynomials(search, maps)
         maps = _reordered(polynomials, maps)
     if classical and not small and not search.meets_goal():
