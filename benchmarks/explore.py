@@ -1,18 +1,16 @@
 """`explore` beside the smallest one-shot design that reaches the same error, on functions of UQTestFuns.
 
-    python benchmarks/explore.py [--only Piston Franke1] [--seeds 0 1 2] [--effort fast] [--cache ladders.json]
+    python benchmarks/explore.py [--only Piston Franke1] [--seeds 0 1 2] [--effort fast]
 
 The rival is `ms.design` with a default build, and is told its true error: its size goes down in steps of 12% from the
 study's until two steps in a row miss the target, or else up until one meets it. Inputs are even over their ranges, or
-over the middle 99.8% of a distribution without ends. Seconds are CPU time. Delete the cache after changing the search.
+over the middle 99.8% of a distribution without ends. Seconds are CPU time.
 """
 
 import argparse
-import json
 import time
 import warnings
 from itertools import product
-from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -48,22 +46,23 @@ class Problem:
         ]
         self.inputs = [ms.Column(f"x{j}", phys_bounds_mode=own) for j, own in enumerate(ends)]
         self.x = np.random.default_rng(0).uniform(*np.transpose(ends), (TEST_ROWS, len(ends)))
+        self.one_shot_errors = {}  # which the targets share
 
     def error(self, model):
         return float(ms.analysis.error_table(model, self.x, self.function(self.x)).error[0])
 
-    def one_shot_error(self, count, settings, cache):
-        known = json.loads(cache.read_text()) if cache.exists() else {}
-        key = f"{self.name} {count} {settings}"
-        if key not in known:
+    def one_shot_error(self, count, settings):
+        key = count, str(settings)
+        if key not in self.one_shot_errors:
             x = ms.design(self.inputs, count, settings["seed"]).values
-            known[key] = self.error(ms.Regressor(inputs=self.inputs, **settings).fit(x, self.function(x)))
-            cache.write_text(json.dumps(known, indent=0))
-        return known[key]
+            self.one_shot_errors[key] = self.error(
+                ms.Regressor(inputs=self.inputs, **settings).fit(x, self.function(x))
+            )
+        return self.one_shot_errors[key]
 
-    def smallest_design(self, target, start, settings, cache):
+    def smallest_design(self, target, start, settings):
         def suffices(rung):
-            return rung >= 0 and self.one_shot_error(LADDER[rung], settings, cache) <= target
+            return rung >= 0 and self.one_shot_error(LADDER[rung], settings) <= target
 
         first = int(np.searchsorted(LADDER, start, side="right")) - 1
         rung = first + 1
@@ -73,7 +72,7 @@ class Problem:
             rung += 1
         return LADDER[rung]
 
-    def compare(self, target, settings, cache):
+    def compare(self, target, settings):
         clock = []
 
         def simulate(run):
@@ -84,7 +83,7 @@ class Problem:
         pauses = enumerate(np.diff([*clock, time.process_time()]), 1)
         seconds = [pause for runs, pause in pauses if runs in TIMED and pause > PAUSE]
         error = self.error(study.model)
-        rival = self.smallest_design(target, len(clock), settings, cache)
+        rival = self.smallest_design(target, len(clock), settings)
         print(
             f"{self.name:<20}{settings['seed']:>4}{target:>8.0e}{len(clock):>6}{rival:>10}{len(clock) / rival:>7.2f}"
             f"{study.error:>10.1e}{error:>10.1e}  {study.reason:<14}",
@@ -111,14 +110,13 @@ def main():
     parser.add_argument("--only", nargs="+", default=FUNCTIONS, metavar="FUNCTION")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--effort", help="of every build on both sides; by default each side's own")
-    parser.add_argument("--cache", type=Path, default=Path("ladders.json"), help="keeps the one-shot errors")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ms.OutOfSampleWarning)  # small designs miss the extremes of an output
     effort = {"effort": options.effort} if options.effort else {}
     print("function            seed  target  runs  one-shot  ratio    tested      true  stopped        seconds a round")
     outcomes = {target: [] for target in TARGETS}
-    for seed, name, target in product(options.seeds, options.only, TARGETS):
-        outcomes[target].append(Problem(name).compare(target, {"seed": seed, **effort}, options.cache))
+    for seed, problem, target in product(options.seeds, map(Problem, options.only), TARGETS):
+        outcomes[target].append(problem.compare(target, {"seed": seed, **effort}))
     for target, own in outcomes.items():
         summarize(target, own)
 

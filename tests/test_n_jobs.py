@@ -21,7 +21,7 @@ from mlsurrogate.cli import main
 from mlsurrogate.data import RunOptions
 from mlsurrogate.data.settings import EFFORTS
 from mlsurrogate.search.fitting import Task
-from mlsurrogate.search.processes import Pool
+from mlsurrogate.search.pool import Pool
 from mlsurrogate.search.workers import workers_for
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
@@ -82,17 +82,17 @@ def test_the_command_line_takes_all_cores(tmp_path):
     command = ["build", str(tmp_path / "runs.csv"), str(tmp_path / "model"), "--outputs", "y", "--n-jobs", "-1"]
     with (
         mock.patch("os.sched_getaffinity", return_value={0, 1, 2}, create=True),
-        mock.patch("mlsurrogate.search.processes.Pool", wraps=Pool) as pool,
+        mock.patch("mlsurrogate.search.pool.Pool", wraps=Pool) as pool,
     ):
         assert main(command) == 0
     assert pool.call_args.args[0] == 3
     assert ms.load(tmp_path / "model").n_jobs is None
 
 
-@pytest.mark.parametrize(("n_jobs", "processes"), [(None, 1), (1, 1), (np.int64(9), 9), (-1, 4), (-2, 3), (-9, 1)])
-def test_n_jobs_counts_as_in_scikit_learn(n_jobs, processes):
+@pytest.mark.parametrize(("n_jobs", "cores"), [(None, 1), (1, 1), (np.int64(9), 9), (-1, 4), (-2, 3), (-9, 1)])
+def test_n_jobs_counts_as_in_scikit_learn(n_jobs, cores):
     with mock.patch("os.sched_getaffinity", return_value={0, 1, 2, 3}, create=True):
-        assert RunOptions(n_jobs=n_jobs).processes == processes
+        assert RunOptions(n_jobs=n_jobs).cores == cores
     model = pickle.loads(pickle.dumps(clone(ms.Regressor(n_jobs=n_jobs))))
     assert model.get_params()["n_jobs"] == n_jobs
 
@@ -134,7 +134,7 @@ def test_no_more_workers_start_than_there_are_tasks():
 
 
 def test_the_caller_works_while_the_workers_start():
-    with mock.patch("mlsurrogate.search.processes.START", "import time; time.sleep(60)"):
+    with mock.patch("mlsurrogate.search.pool.START", "import time; time.sleep(60)"):
         assert results([os.getpid] * 3, brief=True) == [os.getpid()] * 3
 
 
@@ -187,7 +187,7 @@ def test_ctrl_c_keeps_the_best_model_so_far():
     script = """if True:
         import os, signal, numpy as np, psutil, mlsurrogate as ms
         from mlsurrogate.progress import ProgressLine
-        from mlsurrogate.search.processes import Pool
+        from mlsurrogate.search.pool import Pool
         Pool.run_one_here = lambda _: False  # so that the first model comes from a worker that is running
         ProgressLine.show = lambda *_: os.killpg(0, signal.SIGINT)  # as a terminal does
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -205,7 +205,7 @@ def test_ctrl_c_keeps_the_best_model_so_far():
 def test_a_busy_worker_dies_with_its_caller():
     script = """if True:
         import functools, time
-        from mlsurrogate.search.processes import Pool
+        from mlsurrogate.search.pool import Pool
         Pool(1, [], False).submit(functools.partial(exec, "print('busy', flush=True); __import__('time').sleep(90)"))
         time.sleep(90)
     """

@@ -1,6 +1,5 @@
 """The `mlsurrogate` command: from a file of runs to a model, its predictions and its exports."""
 
-import argparse
 import io
 import os
 import sys
@@ -10,7 +9,6 @@ from functools import cache, partial
 
 from ..core.choices import SPELLING
 from .options import parser
-from .sampling import add_commands
 from .words import as_option
 
 __all__ = ["main"]
@@ -25,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn_once = cache(partial(_say, "warning"))
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         try:
-            options = _whole_parser().parse_args(argv)
+            options = parser().parse_args(argv)
             options.run(options)
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -38,12 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             SPELLING.reset(spelling)
     return 0
-
-
-def _whole_parser() -> argparse.ArgumentParser:
-    top = parser()
-    add_commands(next(action for action in top._actions if isinstance(action, argparse._SubParsersAction)))
-    return top
 
 
 def _described(error: Exception) -> str:

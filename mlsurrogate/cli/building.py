@@ -56,10 +56,10 @@ def _targets(table: Table, outputs: list[str], classify: bool) -> Table | Array:
     text = [name for name in outputs if name in table.labels]
     if text and not classify:
         raise ValueError(f"output {text[0]!r} holds text; correct the column, or pass --classify if those are classes")
-    return _labels(table[outputs[0]]) if classify and len(outputs) == 1 else table[outputs]
+    return as_classes(table[outputs[0]]) if classify and len(outputs) == 1 else table[outputs]
 
 
-def _labels(column: Array) -> Array:
+def as_classes(column: Array) -> Array:
     """A column of a table as classes: an empty cell is missing, and whole numbers are integers."""
     if column.dtype == object:
         return np.array([label or None for label in column], dtype=object)

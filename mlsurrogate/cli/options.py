@@ -2,13 +2,14 @@
 
 import argparse
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
+from . import sampling
 from .commands import build, export, init, lock, predict, show
-from .words import READING, SETTINGS, option
+from .words import READING, SETTINGS, add_group
 
 SUMMARIES: dict[Callable[[argparse.Namespace], None], str] = {
     init: "Write an nn_config.toml with one stanza for each column of a table.",
@@ -18,12 +19,6 @@ SUMMARIES: dict[Callable[[argparse.Namespace], None], str] = {
     show: "Print a model's columns, ranges and report.",
     export: "Write a model as C, Fortran, an FMU, CasADi, ONNX or Python, by the ending of the path.",
 }
-
-
-def _add_group(parser: argparse.ArgumentParser, title: str, keywords: Mapping[str, dict[str, Any]]) -> None:
-    group = parser.add_argument_group(title)
-    for name, arguments in keywords.items():
-        group.add_argument(option(name), **arguments)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
         if run is not show:
             own.add_argument("--force", action="store_true", help="replace an earlier result, but never an input")
         if "table" in paths or run is export:
-            _add_group(own, "reading the table", READING)
+            add_group(own, "reading the table", READING)
         return own
 
     add = command(init, "table").add_argument
@@ -68,7 +63,7 @@ def parser() -> argparse.ArgumentParser:
     add("--coordinates", type=Path, help="a table with one row for each output: its time, frequency or position")
     add("--checkpoint", type=Path, help="a folder to which the model of each round is added")
     add("--resume", type=Path, help="a checkpoint or model to go on from")
-    _add_group(builder, "settings", SETTINGS)
+    add_group(builder, "settings", SETTINGS)
     add = command(predict, "model", "table").add_argument
     add("-o", "--output", type=Path, help="a CSV file or an .xlsx workbook; default: standard output")
     add("--interval", type=float, metavar="COVERAGE", help="add the ends of intervals that cover this share, as 0.9")
@@ -81,4 +76,5 @@ def parser() -> argparse.ArgumentParser:
     add("--bits", type=int, help="write integer C with weights of this width")
     add("--granularity", help="of the fixed-point formats: layer, neuron (the default) or weight")
     add("--table", type=Path, help="the training runs; with them --bits is far more accurate")
+    sampling.add_commands(commands)
     return top

@@ -13,10 +13,10 @@ from ..exploration import design as design_for
 from ..inspection import built
 from ..loading import load
 from ..storage import config
-from .building import _labels
+from .building import as_classes
 from .commands import check_output, write_columns
 from .predicting import inputs_for
-from .words import READING, given, option, word
+from .words import READING, add_group, given, word
 
 INPUT_FORMS = "T=300:900, p=1:1e4:log, ribs=2:9:integer, angle=0:360:period or alloy=Al,Ti"
 
@@ -31,9 +31,7 @@ def add_commands(commands: Any) -> None:
     following.add_argument("table", type=Path, help="the runs so far, also those that failed or have not ended")
     following.add_argument("--count", type=int, default=10, help="of runs; default: 10")
     following.add_argument("--outputs", nargs="+", metavar="X", help="their columns; default: as the model names them")
-    reading = following.add_argument_group("reading the table")
-    for name, arguments in READING.items():
-        reading.add_argument(option(name), **arguments)
+    add_group(following, "reading the table", READING)
 
 
 def _command(commands: Any, run: Any, summary: str) -> argparse.ArgumentParser:
@@ -77,7 +75,7 @@ def suggest(options: argparse.Namespace) -> None:
         raise ValueError("say which column holds the classes, with --outputs")
     if absent := [name for name in outputs if name not in table.names]:
         raise ValueError(f"{options.table} has no column {listing(absent)}; name the results with --outputs")
-    y = table[outputs].values if model.model_.classes is None else _labels(table[outputs[0]])
+    y = table[outputs].values if model.model_.classes is None else as_classes(table[outputs[0]])
     x = inputs_for(model, table[[name for name in table if name not in outputs]])
     rows = suggest_samples(model, x, y, options.count, seed=options.seed)
     if not isinstance(rows, Table):

@@ -3,7 +3,7 @@
 import argparse
 import ast
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,12 @@ def as_option(name: str, value: Any) -> str:
     entries = value if isinstance(value, list) else [value]
     words = [",".join(map(str, entry)) if isinstance(entry, tuple) else str(entry) for entry in entries]
     return shlex.join([option(name), *words])
+
+
+def add_group(parser: argparse.ArgumentParser, title: str, keywords: Mapping[str, dict[str, Any]]) -> None:
+    group = parser.add_argument_group(title)
+    for name, arguments in keywords.items():
+        group.add_argument(option(name), **arguments)
 
 
 def given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

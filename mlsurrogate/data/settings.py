@@ -168,16 +168,16 @@ class RunOptions:
             raise ValueError("n_jobs has no effect beside an executor, which has its own workers; give only one")
 
     @property
-    def processes(self) -> int:
+    def cores(self) -> int:
         """How many `n_jobs` asks for."""
         if self.n_jobs is None or self.n_jobs > 0:
             return self.n_jobs or 1
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return max(cores + 1 + self.n_jobs, 1)
+        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(available + 1 + self.n_jobs, 1)
 
     @property
     def serial(self) -> bool:
-        return self.executor is None and self.processes == 1
+        return self.executor is None and self.cores == 1
 
 
 SETTING_NAMES = tuple(f.name for f in fields(Settings))

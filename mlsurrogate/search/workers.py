@@ -62,9 +62,9 @@ def workers_for(options: RunOptions, shared: Sequence[Any], brief: bool, way_on:
 
     with ExitStack() as stack:
         if options.executor is None:
-            from .processes import Pool
+            from .pool import Pool
 
-            pool = Pool(options.processes, shared, brief)
+            pool = Pool(options.cores, shared, brief)
             stack.callback(pool.close)
             workers = Workers(pool.submit, pool.run_one_here)
         else:

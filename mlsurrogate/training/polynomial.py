@@ -77,30 +77,30 @@ def sparse(
     """
     most_terms -= x.shape[1] if all_inputs else 0
     root_weight = np.sqrt(weight)
-    pool = _Pool(x, root_weight, min(most_terms, int(0.8 * len(x))))
+    candidates = _Candidates(x, root_weight, min(most_terms, int(0.8 * len(x))))
     residual, leverage = y * root_weight[:, None], np.zeros(len(x))
     chosen: list[int] = []
     best_score, best_count, candidate = np.inf, 1, 0
     while True:
-        axis = pool.take(candidate)
+        axis = candidates.take(candidate)
         chosen.append(candidate)
         residual = residual - np.outer(axis, axis @ residual)
         leverage += axis**2
-        score = _score(residual, leverage, pool.costs[chosen].sum(), len(chosen))
+        score = _score(residual, leverage, candidates.costs[chosen].sum(), len(chosen))
         if score < best_score:
             best_score, best_count = score, len(chosen)
         stale = len(chosen) > best_count + max(12, best_count // 2, 2 * x.shape[1])
-        if stale or score < max(enough, EXACT) or pool.full or pool.operations > most_operations:
+        if stale or score < max(enough, EXACT) or candidates.full or candidates.operations > most_operations:
             break
-        candidate = pool.best(residual, len(x) - len(chosen))
+        candidate = candidates.best(residual, len(x) - len(chosen))
         if candidate < 0:
             break
-    kept = _pruned(pool.columns, pool.costs, chosen[:best_count], y * root_weight[:, None])
-    terms = np.array([pool.terms[i] for i in kept])
+    kept = _pruned(candidates.columns, candidates.costs, chosen[:best_count], y * root_weight[:, None])
+    terms = np.array([candidates.terms[i] for i in kept])
     if all_inputs:
         terms = np.vstack([terms, np.eye(x.shape[1], dtype=int)[~terms.any(axis=0)]])
-    operations = pool.operations + 20 * len(x) * best_count**2
-    return least_squares(x, y, weight, terms, rng, float(pool.costs[kept].sum()), operations)
+    operations = candidates.operations + 20 * len(x) * best_count**2
+    return least_squares(x, y, weight, terms, rng, float(candidates.costs[kept].sum()), operations)
 
 
 def least_squares(
@@ -210,7 +210,7 @@ def _pruned(columns: Array, costs: Array, chosen: list[int], y: Array) -> list[i
     return chosen
 
 
-class _Pool:
+class _Candidates:
     """The candidate terms of `sparse`, which grow by the neighbours of each term that is taken."""
 
     def __init__(self, x: Array, root_weight: Array, most_terms: int) -> None:
