@@ -22,9 +22,14 @@ def nearest(
     With `apart`, the labels of the points and of the rows, a row of the point's own label is infinitely far.
     """
     count = min(count, len(rows))
-    positions, squares = np.empty((len(points), count), dtype=int), np.empty((len(points), count))
+    positions = np.empty((len(points), count), dtype=int)
+    squares = np.empty((len(points), count))
+    # |p - r|^2 = |p|^2 + (p, 1) . (-2 r, |r|^2), and only the product decides which row is nearest.
+    left = np.column_stack([points, np.ones(len(points))])
+    right = np.vstack([rows.T, np.einsum("ij,ij->i", rows, rows)])
+    right[:-1] *= -2
     for block in blocks(len(points), BLOCK_VALUES // len(rows) + 1):
-        table = squared_distances(points[block], rows)
+        table = left[block] @ right
         if apart is not None:
             table[apart[0][block, None] == apart[1]] = np.inf
         each = np.arange(len(table))
@@ -32,12 +37,19 @@ def nearest(
             positions[block, k] = found = table.argmin(axis=1)
             squares[block, k] = table[each, found]
             table[each, found] = np.inf
-    return positions, np.sqrt(squares)
+    return positions, np.sqrt(np.abs(squares + np.einsum("ij,ij->i", points, points)[:, None]))
 
 
 def numbered(values: Array) -> Array:
     """Number the distinct values from 0."""
     return np.unique(values, return_inverse=True)[1].ravel()
+
+
+def firsts(labels: Array) -> Array:
+    """Where each label first occurs, in the order of the labels. They are small whole numbers, so no sort is needed."""
+    found = np.full(labels.max() + 1, len(labels))
+    np.minimum.at(found, labels, np.arange(len(labels)))
+    return found[found < len(labels)]
 
 
 def connected(count: int, first: Array, second: Array) -> Array:
@@ -53,9 +65,9 @@ def connected(count: int, first: Array, second: Array) -> Array:
 
 def merged(*partitions: Array) -> Array:
     """The finest partition that parts no group of any of these."""
-    firsts = [np.unique(labels, return_index=True)[1][numbered(labels)] for labels in partitions]
+    leaders = [firsts(labels)[labels] for labels in map(numbered, partitions)]
     count = len(partitions[0])
-    return connected(count, np.tile(np.arange(count), len(partitions)), np.concatenate(firsts))
+    return connected(count, np.tile(np.arange(count), len(partitions)), np.concatenate(leaders))
 
 
 def spread_out(rows: Array, radius: float, most: int) -> tuple[Array, float]:

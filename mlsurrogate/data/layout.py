@@ -18,7 +18,7 @@ from ..core.kinds import Level
 from ..core.maps import Direct, Log, Map, NegLog
 from ..core.normalizers import is_constant
 from ..core.text import listing
-from .geometry import connected, merged, nearest, numbered
+from .geometry import connected, firsts, merged, nearest, numbered
 
 WIDEST = 200  # inputs that are looked at
 SAMPLE = 2000  # rows that are compared pair by pair
@@ -39,7 +39,7 @@ class Axis:
 
     @cached_property
     def count(self) -> int:
-        return len(np.unique(self.levels))
+        return len(firsts(self.levels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +106,16 @@ class Layout:
         return any(axis.count == 3 and self._points_at(axis)[np.unique(axis.levels)[1]] == 1 for axis in self.axes)
 
     def _points_at(self, axis: Axis) -> Array:
-        firsts = np.unique(self.groups, return_index=True)[1]
-        return np.bincount(axis.levels[firsts], minlength=axis.levels.max() + 1)
+        return np.bincount(axis.levels[firsts(self.groups)], minlength=axis.levels.max() + 1)
+
+    @cached_property
+    def group_count(self) -> int:
+        return len(firsts(self.groups))
 
     @cached_property
     def distinct(self) -> list[Array]:
         """Each input's distinct values in the unit box, rising."""
-        firsts = (np.unique(levels, return_index=True)[1] for levels in self.levels.T)
-        return [column[first] for column, first in zip(self.unit.T, firsts)]
+        return [column[firsts(levels)] for column, levels in zip(self.unit.T, self.levels.T)]
 
     @cached_property
     def indicators(self) -> list[Array]:
@@ -228,7 +230,7 @@ def _unit_box(x: Array, ranges: Ranges) -> Transform:
 
 def _levels(values: Array) -> Array:
     """Number the levels of one input. Values that scatter far less than the gaps between them are one level."""
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)
     gaps = np.diff(values[order])
     jitter = 0.04 * (gaps @ gaps)
     rounding = SAME / len(values)
@@ -284,12 +286,14 @@ def _shared_levels(layout: Layout, repeats: Array) -> list[Axis]:
     An input that follows from a category, as a density does from the material, has no levels of its own.
     """
     following = {j for entries, _ in layout.followers for j in entries.tolist()}
-    distinct = np.unique(repeats, return_index=True)[1]
+    distinct = firsts(repeats)
     columns: dict[bytes, list[int]] = {}
     for j, levels in enumerate(layout.levels.T):
-        _, first, sizes = np.unique(levels[distinct], return_index=True, return_counts=True)
+        own = levels[distinct]
+        sizes = np.bincount(own)
+        sizes = sizes[sizes > 0]
         if len(sizes) > 2 and np.median(sizes) >= 2 and j not in following:
-            columns.setdefault(first[numbered(levels[distinct])].tobytes(), []).append(j)
+            columns.setdefault(firsts(own)[numbered(own)].tobytes(), []).append(j)
     return [Axis(tuple(together), layout.levels[:, together[0]]) for together in columns.values()]
 
 

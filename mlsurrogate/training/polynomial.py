@@ -14,8 +14,9 @@ The rows x may be `Samples.points`, of which some are slopes.
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -177,6 +178,11 @@ def _lowest_terms(inputs: int, count: int, cost: Callable[[Term], float]) -> lis
     return found + [term for _, term in heapq.nsmallest(count - len(found), waiting)]
 
 
+@cache
+def _first_candidates(inputs: int) -> tuple[Term, ...]:
+    return tuple(_lowest_terms(inputs, FIRST_CANDIDATES, _naming_cost))
+
+
 def _naming_cost(term: Term) -> float:
     """Nats to say which inputs a term has, and to what degrees."""
     degrees = [degree for degree in term if degree]
@@ -224,21 +230,24 @@ class _Candidates:
         self.columns = np.empty((2 * FIRST_CANDIDATES, len(x)))
         self.costs = np.empty(0)
         self.unexplained = np.empty(0)  # the share of each column that lies off the axes
-        self._add(_lowest_terms(x.shape[1], FIRST_CANDIDATES, _naming_cost))
+        self._add(_first_candidates(x.shape[1]))
 
     @property
     def full(self) -> bool:
         return self.taken == len(self.axes)
 
-    def _add(self, terms: list[Term]) -> None:
+    def _add(self, terms: Sequence[Term]) -> None:
         new = [term for term in terms if term not in self.seen]
         if not new:
             return
-        columns = observed(_products(self.tables, np.array(new)), self.x) * self.root_weight
+        columns = observed(_products(self.tables, np.array(new)), self.x)
+        columns *= self.root_weight
         columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300
         start, stop = len(self.terms), len(self.terms) + len(new)
         if stop > len(self.columns):
-            self.columns = np.vstack([self.columns, np.empty((stop, columns.shape[1]))])
+            filled = self.columns[:start]
+            self.columns = np.empty((2 * stop, len(self.x)))  # which takes no memory until it is written
+            self.columns[:start] = filled
         self.columns[start:stop] = columns
         explained = ((columns @ self.axes[: self.taken].T) ** 2).sum(axis=1)
         self.unexplained = np.append(self.unexplained, (columns**2).sum(axis=1) - explained)
