@@ -1,4 +1,4 @@
-"""What analysis and plots share: columns by name, the spread of each input, and predictions beside the truth."""
+"""What analysis and plots share: columns by name, each input's distribution, and predictions beside the truth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ def position(what: str, key: int | str, names: Sequence[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Uniform:
     """Values from `low` to `high`, even, or even in the logarithm. The methods have the names that SciPy gives them."""
 
     low: float
@@ -49,7 +49,7 @@ class Spread:
     whole: bool = False  # whether only the whole numbers among them
 
     @classmethod
-    def of(cls, ranges: Ranges, j: int) -> "Spread":
+    def of(cls, ranges: Ranges, j: int) -> "Uniform":
         """As input j was sampled for training."""
         low, high = float(ranges.low[j]), float(ranges.high[j])
         return cls(low, high, bool(ranges.even_in_log[j] and np.sign(low) == np.sign(high)), ranges.kind(j).integer)
@@ -58,7 +58,7 @@ class Spread:
         """The values below which the shares u lie."""
         if self.whole:
             low, high = np.ceil(self.low), np.floor(self.high)
-            return np.clip(np.rint(Spread(low - 0.5, high + 0.5, self.log).ppf(u)), low, high) + 0.0  # not -0.0
+            return np.clip(np.rint(Uniform(low - 0.5, high + 0.5, self.log).ppf(u)), low, high) + 0.0  # not -0.0
         p = self.low * (self.high / self.low) ** u if self.log else self.low + (self.high - self.low) * u
         return np.clip(p, self.low, self.high)
 
@@ -83,9 +83,9 @@ class Levels:
 
 
 def as_sampled(model: Model) -> list[Any]:
-    """For each input, the `Spread` or the `Levels` that it had in training."""
+    """For each input, the `Uniform` or the `Levels` that it had in training."""
     ranges = model.inputs
-    found: list[Any] = [Spread.of(ranges, j) for j in range(len(ranges))]
+    found: list[Any] = [Uniform.of(ranges, j) for j in range(len(ranges))]
     for j, kind in ranges.kinds.items():
         if kind.values:
             found[j] = Levels(kind.values)

@@ -21,7 +21,7 @@ from mlsurrogate.cli import main
 from mlsurrogate.data import RunOptions
 from mlsurrogate.data.settings import EFFORTS
 from mlsurrogate.search.fitting import Task
-from mlsurrogate.search.pool import Pool
+from mlsurrogate.search.pool import WorkerPool
 from mlsurrogate.search.workers import workers_for
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
@@ -48,7 +48,9 @@ def no_process_is_left():
 @pytest.fixture
 def only_in_workers():
     """The caller neither helps while the workers start, nor gets a task back."""
-    with mock.patch.object(Pool, "run_one_here", lambda pool: not pool.returned.empty() and pytest.fail("returned")):
+    with mock.patch.object(
+        WorkerPool, "run_one_here", lambda pool: not pool.returned.empty() and pytest.fail("returned")
+    ):
         yield
 
 
@@ -82,7 +84,7 @@ def test_the_command_line_takes_all_cores(tmp_path):
     command = ["build", str(tmp_path / "runs.csv"), str(tmp_path / "model"), "--outputs", "y", "--n-jobs", "-1"]
     with (
         mock.patch("os.sched_getaffinity", return_value={0, 1, 2}, create=True),
-        mock.patch("mlsurrogate.search.pool.Pool", wraps=Pool) as pool,
+        mock.patch("mlsurrogate.search.pool.WorkerPool", wraps=WorkerPool) as pool,
     ):
         assert main(command) == 0
     assert pool.call_args.args[0] == 3
@@ -187,8 +189,8 @@ def test_ctrl_c_keeps_the_best_model_so_far():
     script = """if True:
         import os, signal, numpy as np, psutil, mlsurrogate as ms
         from mlsurrogate.progress import ProgressLine
-        from mlsurrogate.search.pool import Pool
-        Pool.run_one_here = lambda _: False  # so that the first model comes from a worker that is running
+        from mlsurrogate.search.pool import WorkerPool
+        WorkerPool.run_one_here = lambda _: False  # so that the first model comes from a worker that is running
         ProgressLine.show = lambda *_: os.killpg(0, signal.SIGINT)  # as a terminal does
         signal.signal(signal.SIGINT, signal.default_int_handler)
         x = np.random.default_rng(0).random((500, 3))
@@ -205,8 +207,8 @@ def test_ctrl_c_keeps_the_best_model_so_far():
 def test_a_busy_worker_dies_with_its_caller():
     script = """if True:
         import functools, time
-        from mlsurrogate.search.pool import Pool
-        Pool(1, [], False).submit(functools.partial(exec, "print('busy', flush=True); __import__('time').sleep(90)"))
+        from mlsurrogate.search.pool import WorkerPool
+        WorkerPool(1, [], False).submit(functools.partial(exec, "print('busy', flush=True); __import__('time').sleep(90)"))
         time.sleep(90)
     """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as caller:

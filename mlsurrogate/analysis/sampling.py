@@ -13,14 +13,14 @@ from ..core.kinds import Kind
 from ..core.text import listing
 from ..data.categories import Coder
 from ..data.tables import Table
-from ..inspection import Levels, Spread, as_sampled, position
+from ..inspection import Levels, Uniform, as_sampled, position
 from ..model import Model
 
 Distributions = Mapping[Any, Any] | None
 FORMS = '"even", "log", (low, high), (low, high, "even" or "log"), a number, or a distribution with a ppf method'
 
 
-def spreads(model: Model, distributions: Distributions) -> list[Any]:
+def marginals(model: Model, distributions: Distributions) -> list[Any]:
     """One object with a `ppf` for each input."""
     if not isinstance(distributions, Mapping | None):
         raise TypeError(f"distributions must be a dict from an input's name or position to {FORMS}")
@@ -33,7 +33,7 @@ def spreads(model: Model, distributions: Distributions) -> list[Any]:
         elif ranges.kind(j).values:
             found[j] = _levels(given, ranges.kind(j), ranges.names[j])
         else:
-            found[j] = _spread(given, Spread.of(ranges, j), ranges.names[j])
+            found[j] = _marginal(given, Uniform.of(ranges, j), ranges.names[j])
     return found
 
 
@@ -45,39 +45,39 @@ def _levels(given: Any, kind: Kind, name: str) -> Levels:
     return Levels(tuple(values.tolist()))
 
 
-def _spread(given: Any, sampled: Spread, name: str) -> Spread:
+def _marginal(given: Any, sampled: Uniform, name: str) -> Uniform:
     match given.tolist() if isinstance(given, np.ndarray | np.generic) else given:
         case "even" | "log" as kind:
-            spread = replace(sampled, log=kind == "log")
+            marginal = replace(sampled, log=kind == "log")
         case int() | float() as value:
-            spread = Spread(value, value, whole=sampled.whole)
+            marginal = Uniform(value, value, whole=sampled.whole)
         case [low, high]:
-            spread = replace(sampled, low=float(low), high=float(high))
+            marginal = replace(sampled, low=float(low), high=float(high))
         case [low, high, "even" | "log" as kind]:
-            spread = Spread(float(low), float(high), kind == "log", sampled.whole)
+            marginal = Uniform(float(low), float(high), kind == "log", sampled.whole)
         case _:
             raise ValueError(f"the distribution of {name!r} cannot be {given!r}; give {FORMS}")
-    if not -np.inf < spread.low <= spread.high < np.inf:
+    if not -np.inf < marginal.low <= marginal.high < np.inf:
         raise ValueError(f"the distribution of {name!r} needs finite ends with low <= high, not {given!r}")
-    if spread.whole and np.ceil(spread.low) > spread.high:
+    if marginal.whole and np.ceil(marginal.low) > marginal.high:
         raise ValueError(f"{name!r} takes whole numbers, and {given!r} holds none")
-    if spread.log and spread.low <= 0 <= spread.high:
+    if marginal.log and marginal.low <= 0 <= marginal.high:
         raise ValueError(
-            f"{name!r} cannot be even in the logarithm from {spread.low:g} to {spread.high:g}, which includes zero; "
+            f"{name!r} cannot be even in the logarithm from {marginal.low:g} to {marginal.high:g}, which includes zero; "
             'give (low, high, "even"), or ends of one sign'
         )
-    return spread
+    return marginal
 
 
-def is_fixed(spread: Any) -> bool:
-    if isinstance(spread, Levels):
-        return len(set(spread.values)) == 1
-    return isinstance(spread, Spread) and spread.low == spread.high
+def is_fixed(marginal: Any) -> bool:
+    if isinstance(marginal, Levels):
+        return len(set(marginal.values)) == 1
+    return isinstance(marginal, Uniform) and marginal.low == marginal.high
 
 
 def physical(shares: Array, inputs: list[Any]) -> Array:
     """The rows (n, d) at these shares of each input's distribution."""
-    return np.array([spread.ppf(u) for spread, u in zip(inputs, shares.T)], dtype=float).T
+    return np.array([marginal.ppf(u) for marginal, u in zip(inputs, shares.T)], dtype=float).T
 
 
 def places(kinds: Sequence[Kind], rulers: Sequence[Any], x: Array) -> Array:

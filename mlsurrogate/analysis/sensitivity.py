@@ -19,7 +19,7 @@ from ..core.normalizers import is_constant
 from ..core.text import LISTED, Tabular, listing
 from ..inspection import built, ignoring
 from ..model import Model
-from .sampling import Distributions, halton, is_fixed, physical, spreads
+from .sampling import Distributions, halton, is_fixed, marginals, physical
 
 REPEATS = 16
 MOST_INPUTS = 300  # the work grows with the square of their number
@@ -82,10 +82,10 @@ def sobol_indices(
     own = built(model)
     check_number("samples", samples, 16 * REPEATS, 2**24, whole=True)
     check_number("confidence", confidence, 0.5, 0.999)
-    inputs = spreads(own, distributions)
+    inputs = marginals(own, distributions)
     rng = np.random.default_rng(seed)
     read = {j for head in own.heads for j in head.inputs.columns.tolist()}
-    varied = [j for j, spread in enumerate(inputs) if j in read and not is_fixed(spread)]
+    varied = [j for j, marginal in enumerate(inputs) if j in read and not is_fixed(marginal)]
     if len(varied) > MOST_INPUTS:
         raise ValueError(
             f"{len(varied)} inputs vary, above the limit of {MOST_INPUTS}; fix some at a number in `distributions`"

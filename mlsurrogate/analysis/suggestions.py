@@ -19,9 +19,9 @@ from ..core.choices import check_number
 from ..core.threads import on_one_thread
 from ..data.frames import columns_like
 from ..data.labels import one_hot_like
-from ..inspection import Levels, Spread, built, ignoring
+from ..inspection import Levels, Uniform, built, ignoring
 from ..model import Boundary, ErrorScale, Model
-from .sampling import Distributions, as_table, is_fixed, physical, places, spreads
+from .sampling import Distributions, as_table, is_fixed, marginals, physical, places
 
 CANDIDATES = 4000
 MOST_SAMPLES = 2000
@@ -52,15 +52,15 @@ def suggest_samples(
     own = ignoring(built(model), "warn", "clip", "nan", "raise")
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
     check_number("seed", seed, 0, whole=True)
-    inputs = spreads(own, distributions)
+    inputs = marginals(own, distributions)
     (x, y, lacking) = _runs(own, own.inputs.wrapped(model.rows(x)[0]), y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
-    bounded = [isinstance(spread, Spread) for spread in inputs]
+    bounded = [isinstance(marginal, Uniform) for marginal in inputs]
     candidates = physical(np.where(bounded, shares.clip(0, 1), (shares + EDGE) / (1 + 2 * EDGE)), inputs)
     candidates = _in_region(own, candidates, inputs)
-    rulers = [s if bounded[j] and not is_fixed(s) else Spread.of(own.inputs, j) for j, s in enumerate(inputs)]
+    rulers = [s if bounded[j] and not is_fixed(s) else Uniform.of(own.inputs, j) for j, s in enumerate(inputs)]
     kinds = [own.inputs.kind(j) for j in range(len(inputs))]
     free, taken = (places(kinds, rulers, rows) for rows in (candidates, x))
     nearest = _nearest(free, taken)
@@ -104,10 +104,10 @@ def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
 def _onto_relation(boundary: Boundary, x: Array, inputs: list[Any]) -> Array:
     """Move the inputs that span a range to the middle of the slab. Rows that cannot get there within it are dropped."""
     own = [inputs[j] for j in boundary.inputs.columns]
-    if all(is_fixed(spread) or not isinstance(spread, Spread | Levels) for spread in own):
+    if all(is_fixed(marginal) or not isinstance(marginal, Uniform | Levels) for marginal in own):
         return x  # the user has laid down every one of them
-    free = np.array([isinstance(spread, Spread) and not is_fixed(spread) for spread in own])
-    whole = free & [isinstance(spread, Spread) and spread.whole for spread in own]
+    free = np.array([isinstance(marginal, Uniform) and not is_fixed(marginal) for marginal in own])
+    whole = free & [isinstance(marginal, Uniform) and marginal.whole for marginal in own]
     columns = boundary.inputs.columns[free]
     low, high = np.reshape([(inputs[j].low, inputs[j].high) for j in columns], (-1, 2)).T
     for _ in range(PROJECTIONS):

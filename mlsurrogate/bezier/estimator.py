@@ -19,7 +19,7 @@ from ..training import LevenbergMarquardt, Trainer
 from .basis import Basis, Index
 from .fitting import Problem
 from .params import factor_degrees, factor_widths, on_simplex
-from .points import arranged, as_index, read_points, write_points
+from .points import arranged, as_index, read_control_points, write_control_points
 from .uniform import CURVES, Uniformizer
 
 NORMALIZE = {
@@ -235,7 +235,7 @@ class BezierSimplex:
         """Write a .csv, .tsv or .json file that PyTorch-BSF loads."""
         if self._built.uniformizer:
             raise ValueError("control points alone would lose the map that uniformize fitted; use save")
-        write_points(path, self._built.basis, self._built.points)
+        write_control_points(path, self._built.basis, self._built.points)
 
     def save(self, path: PathLike) -> None:
         """Write the model into the folder `path`. `ms.load` reads it."""
@@ -285,7 +285,7 @@ class BezierSimplex:
 
 
 def _indexed_points(source: Mapping[Any, Any] | PathLike) -> tuple[Basis, Array]:
-    return arranged(source.items()) if isinstance(source, Mapping) else read_points(source)
+    return arranged(source.items()) if isinstance(source, Mapping) else read_control_points(source)
 
 
 def _given_points(init: Any) -> tuple[Basis | None, Array | None]:

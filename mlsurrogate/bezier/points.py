@@ -61,7 +61,7 @@ def arranged(pairs: Iterable[tuple[Any, Any]]) -> tuple[Basis, Array]:
     return basis, np.array([points[index] for index in indices])
 
 
-def read_points(path: PathLike) -> tuple[Basis, Array]:
+def read_control_points(path: PathLike) -> tuple[Basis, Array]:
     file = Path(path)
     suffix = _suffix(file, (".csv", ".tsv", ".json", ".yml", ".yaml"))
     if file.stat().st_size > LARGEST_FILE:
@@ -77,7 +77,7 @@ def read_points(path: PathLike) -> tuple[Basis, Array]:
         raise ValueError(f"{file}: {error}") from None
 
 
-def write_points(path: PathLike, basis: Basis, points: Array) -> None:
+def write_control_points(path: PathLike, basis: Basis, points: Array) -> None:
     file = Path(path)
     suffix = _suffix(file, (".csv", ".tsv", ".json"))
     rows = dict(zip(map(str, basis.indices()), points.tolist()))

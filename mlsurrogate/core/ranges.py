@@ -243,7 +243,7 @@ def _input_bounds(p: Array, low: float, high: float) -> Array:
     levels = len(t) <= 2 * TAIL and len(t) < len(p) / 2
     inner = min(TAIL, len(t)) - 1
     margins = np.zeros(2) if levels else np.clip(3 * (t[[0, -1]] - t[[inner, -1 - inner]]), -reach, reach)
-    return _widened(np.array([low, high]), scale, margins)
+    return _with_margins(np.array([low, high]), scale, margins)
 
 
 def _output_bounds(p: Array, low: Array, high: Array) -> Array:
@@ -251,7 +251,7 @@ def _output_bounds(p: Array, low: Array, high: Array) -> Array:
 
     def bounds(ends: Array, scale: Map) -> Array:
         t = scale.forward(ends)
-        return _widened(ends, scale, OUTPUT_MARGIN * (t - t[::-1]))
+        return _with_margins(ends, scale, OUTPUT_MARGIN * (t - t[::-1]))
 
     ends = np.array([low, high])
     quiet = bounds(ends, Direct())
@@ -263,7 +263,7 @@ def _output_bounds(p: Array, low: Array, high: Array) -> Array:
     return quiet.T
 
 
-def _widened(ends: Array, scale: Map, margins: Array) -> Array:
+def _with_margins(ends: Array, scale: Map, margins: Array) -> Array:
     """The low and the high ends, moved by these margins on this scale, or else by rounding."""
     low, high = ends
     with np.errstate(over="ignore"):

@@ -22,7 +22,7 @@ from ..data import Settings
 from ..data.categories import Coder, declared_kind
 from ..data.geometry import squared_distances
 from ..data.tables import Table
-from ..inspection import Levels, Spread
+from ..inspection import Levels, Uniform
 
 MOST_RUNS = 10**6
 SWAPS = 8  # that are tried for each run
@@ -45,7 +45,7 @@ def design(inputs: Sequence[Column], count: int, seed: int = 0) -> Table:
 
 
 @dataclass(frozen=True)
-class Mapped(Spread):
+class Mapped(Uniform):
     """Values that are even under a map."""
 
     map: Map = Direct()  # noqa: RUF009  # a map is frozen
@@ -66,7 +66,7 @@ class Space:
 
     columns: tuple[Column, ...]
     kinds: tuple[Kind, ...]
-    spreads: tuple[Spread | Levels, ...]
+    marginals: tuple[Uniform | Levels, ...]
 
     @classmethod
     def of(cls, inputs: Sequence[Column]) -> "Space":
@@ -81,7 +81,7 @@ class Space:
             replace(column, phys_bounds_mode=(0.0, column.period)) if column.period and not column.bounds else column
             for column in inputs
         )
-        return cls(columns, kinds, tuple(map(_spread, columns, kinds)))
+        return cls(columns, kinds, tuple(map(_marginal, columns, kinds)))
 
     @property
     def names(self) -> list[str]:
@@ -90,7 +90,7 @@ class Space:
     @property
     def size(self) -> float:
         """How many different runs there are."""
-        return math.prod(map(_count, self.spreads))
+        return math.prod(map(_count, self.marginals))
 
     def table(self, x: Array) -> Table:
         return as_table(self.names, self.kinds, x)
@@ -107,11 +107,11 @@ class Space:
         return run
 
     def places(self, x: Array) -> Array:
-        return places(self.kinds, self.spreads, x)
+        return places(self.kinds, self.marginals, x)
 
     def at(self, shares: Array) -> Array:
         """The rows at these shares (n, d) of each input's range."""
-        return physical(shares, list(self.spreads))
+        return physical(shares, list(self.marginals))
 
     def design(self, count: int, seed: int) -> Array:
         """So many different rows, and no more than there are."""
@@ -128,7 +128,7 @@ class Space:
     def _swap(self, x: Array, i: int, j: int) -> None:
         """Swap input j of run i with that of the run for which it pays most, which may be run i itself."""
         whole = self.places(x)
-        own = places([self.kinds[j]], [self.spreads[j]], x[:, [j]])
+        own = places([self.kinds[j]], [self.marginals[j]], x[:, [j]])
         along = squared_distances(own, own)
         others = np.abs(squared_distances(whole, whole) - along) + TOUCHING
         # Entry (k, m) is what the pairs (i, m) and (k, m) gain if i swaps with k.
@@ -145,7 +145,7 @@ def distinct(x: Array) -> Array:
     return x[np.sort(np.unique(x, axis=0, return_index=True)[1])]
 
 
-def _spread(column: Column, kind: Kind) -> Spread | Levels:
+def _marginal(column: Column, kind: Kind) -> Uniform | Levels:
     if column.levels:
         return Levels(kind.values or tuple(map(float, range(len(kind.levels)))))
     if not column.bounds:
@@ -156,11 +156,11 @@ def _spread(column: Column, kind: Kind) -> Spread | Levels:
         low, high = math.ceil(low), math.floor(high)
         if low > high:
             raise ValueError(f"input {column.name!r} takes whole numbers, and {column.bounds} holds none; widen it")
-    spread = Spread(float(low), float(high), whole=kind.integer)
+    marginal = Uniform(float(low), float(high), whole=kind.integer)
     if column.maptype in ("auto", "direct") or low == high:
-        return spread
+        return marginal
     if column.maptype in ("log", "neg_log", "abs_log"):
-        spread = replace(spread, log=True)
+        marginal = replace(marginal, log=True)
     try:
         under = column.map_for(np.append(np.linspace(low, high, 101), np.clip(0.0, low, high)))
     except ValueError:
@@ -169,11 +169,11 @@ def _spread(column: Column, kind: Kind) -> Spread | Levels:
             f"{high:g}; change its bounds, or use 'asinh' or 'direct'"
         ) from None
     if column.maptype in ("offset_log", "asinh", "logit"):
-        return Mapped(spread.low, spread.high, whole=spread.whole, map=under)
-    return spread
+        return Mapped(marginal.low, marginal.high, whole=marginal.whole, map=under)
+    return marginal
 
 
-def _count(spread: Spread | Levels) -> float:
-    if isinstance(spread, Levels):
-        return len(spread.values)
-    return int(spread.high - spread.low) + 1 if spread.whole or spread.low == spread.high else math.inf
+def _count(marginal: Uniform | Levels) -> float:
+    if isinstance(marginal, Levels):
+        return len(marginal.values)
+    return int(marginal.high - marginal.low) + 1 if marginal.whole or marginal.low == marginal.high else math.inf

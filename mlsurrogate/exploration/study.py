@@ -121,10 +121,10 @@ def explore(
     journal = Journal(space, None if folder is None else Path(folder))
     journal.read()
     first_runs = int(min(first_runs, space.size))
-    plan = Plan(target_error or 0.0, max_runs, batch, first_runs, seed, coordinates, settings, options)
+    arguments = Arguments(target_error or 0.0, max_runs, batch, first_runs, seed, coordinates, settings, options)
     with closing(ProgressLine(verbose)) as line:
         try:
-            return Explorer(simulate, executor, journal, plan, line).run()
+            return Explorer(simulate, executor, journal, arguments, line).run()
         except BaseException:
             if folder is None and journal.outputs:  # which took longer to simulate than anything here
                 journal.folder = Path(tempfile.mkdtemp(prefix="runs-"))
@@ -134,7 +134,7 @@ def explore(
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Arguments:
     """The checked arguments of a study."""
 
     target: float  # 0 for none
@@ -150,12 +150,14 @@ class Plan:
 class Explorer:
     """One call of `explore`."""
 
-    def __init__(self, simulate: Simulate, executor: Any, journal: Journal, plan: Plan, line: ProgressLine) -> None:
+    def __init__(
+        self, simulate: Simulate, executor: Any, journal: Journal, arguments: Arguments, line: ProgressLine
+    ) -> None:
         self.simulate = simulate
         self.executor = executor
         self.journal = journal
         self.space = journal.space
-        self.plan = plan
+        self.arguments = arguments
         self.line = line
         self.earlier_runs = len(journal)
         self.first_error: Exception | None = None
@@ -164,39 +166,39 @@ class Explorer:
 
     @property
     def left(self) -> int:
-        return self.plan.max_runs - len(self.journal)
+        return self.arguments.max_runs - len(self.journal)
 
     def run(self) -> Study:
         self._first_design()
         trial = self._stored() or self._better(None)
         while not (reason := self._reason(trial)):
             tested = self._round(trial)
-            trial = self._better(trial, is_last=tested and self.error <= self.plan.target)
+            trial = self._better(trial, is_last=tested and self.error <= self.arguments.target)
         self.journal.note(ended={"study": self._identity(), "error": self.error, "misfit": trial.misfit()})
         y = self.journal.shaped(self.journal.y)
         return Study(trial.model, self.space.table(self.journal.x), y, reason, self.error, self.journal.failures)
 
     def _reason(self, trial: Trial) -> str:
         """Why to stop, if at all."""
-        if self.plan.target and self.error <= self.plan.target:
+        if self.arguments.target and self.error <= self.arguments.target:
             return "target_error"
         if self.left <= 0:
             return "max_runs"
         if not len(trial.untried):
             return "exhausted"
-        recent = len(self.journal) - max(MOST_FAILURES, self.plan.batch)
+        recent = len(self.journal) - max(MOST_FAILURES, self.arguments.batch)
         return "failures" if recent >= self.earlier_runs and not self.journal.results_since(recent) else ""
 
     def _first_design(self) -> None:
         """Complete it, and add further designs until a model can be built."""
-        journal, count = self.journal, self.plan.first_runs
-        self._simulate(self._new_design(count, self.plan.seed)[: max(min(count - len(journal), self.left), 0)])
+        journal, count = self.journal, self.arguments.first_runs
+        self._simulate(self._new_design(count, self.arguments.seed)[: max(min(count - len(journal), self.left), 0)])
         if not journal.outputs:
             raise self.first_error or ValueError(
                 f"every run of the first design failed; the first {journal.failures[0]}"
             )
         while journal.results_since(0) < FEWEST_RESULTS and self.left > 0:
-            rows = self._new_design(count, self.plan.seed + len(journal))
+            rows = self._new_design(count, self.arguments.seed + len(journal))
             if not len(rows):
                 break
             self._simulate(rows[: self.left])
@@ -218,15 +220,15 @@ class Explorer:
         """Make the next runs, and return whether they were a test."""
         start = len(self.journal)
         # The first model is tested in any case, since a report on so few runs is cautious even where it is exact.
-        promising = math.isnan(self.guess) or min(trial.expected, self.guess) <= PROMISING * self.plan.target
+        promising = math.isnan(self.guess) or min(trial.expected, self.guess) <= PROMISING * self.arguments.target
         # The last runs are a test too, so that every study can tell its error.
         is_test = promising or self.left < FEWEST_TESTS + FEWEST_RUNS or len(trial.untried) < FEW_LEFT
         if is_test:
-            count = max(FEWEST_TESTS, round(TEST_GROWTH * start), self.plan.batch)
+            count = max(FEWEST_TESTS, round(TEST_GROWTH * start), self.arguments.batch)
             count = self.left if self.left < count + FEWEST_TESTS else count
             self._test(trial, count)
         else:
-            count = max(FEWEST_RUNS, min(round(GROWTH * start), MOST_BATCH), self.plan.batch)
+            count = max(FEWEST_RUNS, min(round(GROWTH * start), MOST_BATCH), self.arguments.batch)
             self._simulate(trial.suggested(min(count, self.left - FEWEST_TESTS, len(trial.untried) // 4)))
         self.guess = trial.error(self.journal.x[start:], self.journal.y[start:, self._columns(trial.model)])
         if is_test and self.journal.results_since(start) >= FEWEST_TESTS:
@@ -255,19 +257,22 @@ class Explorer:
     def _show(self) -> None:
         failed = len(self.journal.failures)
         error = "" if math.isnan(self.guess) else f"  error about {self.guess:.1e}"
-        runs = f"{len(self.journal)} of at most {self.plan.max_runs} runs"
+        runs = f"{len(self.journal)} of at most {self.arguments.max_runs} runs"
         self.line.say(f"exploring  {runs}  {failed} failed  {self.line.seconds:.0f} s{error}")
 
     def _better(self, old: Trial | None, is_last: bool = False) -> Trial:
         """Build on all runs. Builds have good and bad luck, so the old model goes on if it is better."""
         is_last = is_last or self.left <= 0
-        if "effort" in self.plan.settings or "layers" in self.plan.settings:
+        if "effort" in self.arguments.settings or "layers" in self.arguments.settings:
             best = self._built()
         elif is_last:
             best = self._built(effort="standard")
         else:
             best = self._built(effort="fast")
-            if self.plan.target / 2 < best.expected and np.fmin(best.expected, self.guess) < NEAR * self.plan.target:
+            if (
+                self.arguments.target / 2 < best.expected
+                and np.fmin(best.expected, self.guess) < NEAR * self.arguments.target
+            ):
                 best = min(self._built(effort="standard"), best, key=lambda trial: trial.expected)
         # A report can flatter, so it lowers what fresh runs have shown only by half the way.
         if old is not None and np.fmax(np.sqrt(old.expected * self.guess), self.guess) < best.expected:
@@ -285,19 +290,24 @@ class Explorer:
         return None
 
     def _built(self, **keywords: Any) -> Trial:
-        settings = {**self.plan.settings, "inputs": self.space.columns, "missing": "drop"}
+        settings = {**self.arguments.settings, "inputs": self.space.columns, "missing": "drop"}
         if self.journal.outputs == [BARE]:
             settings.setdefault("outputs", [BARE])  # as in the table, so that the command line finds it
         model = Regressor(**settings)
         x = self.space.table(self.journal.x)
         model.build(
-            x, self._targets(), coordinates=self.plan.coordinates, verbose=False, **self.plan.options, **keywords
+            x,
+            self._targets(),
+            coordinates=self.arguments.coordinates,
+            verbose=False,
+            **self.arguments.options,
+            **keywords,
         )
         return self._trial(model)
 
     def _targets(self) -> Any:
         """The results as a build takes them."""
-        journal, points = self.journal, self.plan.coordinates
+        journal, points = self.journal, self.arguments.coordinates
         if points is None:
             y = journal.shaped(journal.y)
             return journal.y if getattr(y, "ndim", 0) == 3 else y
@@ -307,15 +317,15 @@ class Explorer:
 
     def _trial(self, model: Regressor) -> Trial:
         columns = self._columns(model)
-        quantities = numbered(self.journal.quantities(self.plan.coordinates is not None)[columns])
-        return Trial(model, self.space, self.journal.x, self.journal.y[:, columns], quantities, self.plan.seed)
+        quantities = numbered(self.journal.quantities(self.arguments.coordinates is not None)[columns])
+        return Trial(model, self.space, self.journal.x, self.journal.y[:, columns], quantities, self.arguments.seed)
 
     def _columns(self, model: Regressor) -> list[int]:
         """Where the model's outputs are in the table. The setting `outputs` may pick some of a dict's entries."""
-        if self.plan.coordinates is not None:
+        if self.arguments.coordinates is not None:
             return self.journal.by_point()
         positions = {name: j for j, name in enumerate(self.journal.outputs)}
-        is_picked = self.journal.is_dict and "outputs" in self.plan.settings
+        is_picked = self.journal.is_dict and "outputs" in self.arguments.settings
         return [positions[name] for name in (model.report_.names if is_picked else positions)]
 
     def _stored(self) -> Trial | None:
@@ -325,12 +335,12 @@ class Explorer:
         if folder is None or ended.get("study") != self._identity() or not (folder / MODEL / MANIFEST).exists():
             return None
         trial = self._trial(load(folder / MODEL))
-        if trial.misfit() > ended["misfit"] + max(self.plan.target, np.nan_to_num(ended["error"])) / 10:
+        if trial.misfit() > ended["misfit"] + max(self.arguments.target, np.nan_to_num(ended["error"])) / 10:
             return None
         self.error = self.guess = ended["error"]
         return trial
 
     def _identity(self) -> str:
-        points = None if self.plan.coordinates is None else self.plan.coordinates.tolist()
-        facts = (len(self.journal), self.space.columns, sorted(self.plan.settings.items()), points)
+        points = None if self.arguments.coordinates is None else self.arguments.coordinates.tolist()
+        facts = (len(self.journal), self.space.columns, sorted(self.arguments.settings.items()), points)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

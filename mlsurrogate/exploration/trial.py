@@ -61,8 +61,8 @@ class Trial:
 
     def suggested(self, count: int) -> Array:
         model = Regressor._holding(self.bare, self.model.settings_)
-        spreads = dict(enumerate(self.space.spreads))
-        rows = model.rows(suggest_samples(model, self.x, self.y, 2 * count, spreads, seed=self.seed))[0]
+        marginals = dict(enumerate(self.space.marginals))
+        rows = model.rows(suggest_samples(model, self.x, self.y, 2 * count, marginals, seed=self.seed))[0]
         return rows[np.argsort(self._near_failure(rows), kind="stable")[:count]]
 
     def drawn(self, count: int) -> Array:

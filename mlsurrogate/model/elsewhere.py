@@ -88,8 +88,8 @@ class Elsewhere:
         if self.field.pointwise is None:
             raw = self.field.outputs.clipped(self.field.raw(x))
             y = self._moved(raw)
-            doubt = np.abs(y - self._moved(raw, 1))
-            low, high = np.minimum(low, y) - doubt, np.maximum(high, y) + doubt
+            interpolation_error = np.abs(y - self._moved(raw, 1))
+            low, high = np.minimum(low, y) - interpolation_error, np.maximum(high, y) + interpolation_error
         return self.coordinates.by_point(low), self.coordinates.by_point(high)
 
     def out_of_sample(self, x: Array) -> Flags:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..core.arrays import Array
 from ..data.categories import Coder
-from ..inspection import Spread, as_sampled, built, ignoring, position
+from ..inspection import Uniform, as_sampled, built, ignoring, position
 from .canvas import axes, input_scale, output_scale, plain, with_readable_ticks
 
 POINTS = 300
@@ -34,12 +34,12 @@ def input_sweep(
     own = built(model)
     j = position("input", input, own.inputs.names)
     names = own.outputs.names
-    trained = Spread.of(own.inputs, j)
+    trained = Uniform.of(own.inputs, j)
     low, high = (trained.low, trained.high) if limits is None else limits
     kind = own.inputs.kind(j)
     if not (kind.values or -np.inf < low < high < np.inf):
         raise ValueError(f"{own.inputs.names[j]!r} cannot be swept from {low:g} to {high:g}; give limits=(low, high)")
-    swept = Spread(low, high, trained.log and np.sign(low) == np.sign(high))
+    swept = Uniform(low, high, trained.log and np.sign(low) == np.sign(high))
     p = np.unique(kind.snapped(swept.ppf(np.linspace(0, 1, POINTS)))) if not kind.values else np.array(kind.values)
     x = np.tile(_base_row(model, at), (len(p), 1))
     x[:, j] = p
@@ -82,7 +82,7 @@ def input_sweep(
 def _base_row(model: Any, at: Any) -> Array:
     inputs = built(model).inputs
     if at is None or isinstance(at, Mapping):
-        row = np.array([spread.ppf(0.5) for spread in as_sampled(built(model))])
+        row = np.array([marginal.ppf(0.5) for marginal in as_sampled(built(model))])
         for key, value in (at or {}).items():
             j = position("a key of at", key, inputs.names)
             row[j] = Coder(inputs.kind(j))(value) if inputs.kind(j).values else value

@@ -49,8 +49,10 @@ def check_agreement(problem: Problem, serves: str, names: Sequence[str]) -> None
     samples = samples.thinned(OBSERVATIONS)
     assert samples.slopes is not None
     for k in range(min(problem.outputs, OUTPUTS)):
-        trial = _Trial(replace(samples, y=samples.y[:, [k]]), replace(samples.slopes, y=samples.slopes.y[:, [k]]))
-        factors = trial.by_regression() or trial.by_likelihood()
+        processes = _Processes(
+            replace(samples, y=samples.y[:, [k]]), replace(samples.slopes, y=samples.slopes.y[:, [k]])
+        )
+        factors = processes.by_regression() or processes.by_likelihood()
         if factors:
             columns = problem.features.transform.columns[features]
             told = [f"{names[columns[j]]!r} (by a factor of {factor:.2g})" for j, factor in factors.items()]
@@ -61,7 +63,7 @@ def check_agreement(problem: Problem, serves: str, names: Sequence[str]) -> None
             )
 
 
-class _Trial:
+class _Processes:
     """Processes on the values and the slopes of one output."""
 
     def __init__(self, samples: Samples, slopes: Slopes) -> None:
@@ -166,7 +168,7 @@ class _Trial:
         if not factors:
             return {}
         each = np.array([factors.get(j, 1.0) for j in self.slopes.inputs.tolist()])
-        mended = _Trial(self.samples, replace(self.slopes, y=self.slopes.y / each[:, None]))
+        mended = _Processes(self.samples, replace(self.slopes, y=self.slopes.y / each[:, None]))
         tuned = process.tune(self.guess, *mended.given, EVALUATIONS, mended.slopes)[0]
         gain = self._misfit(self.best) - mended._misfit(tuned) - np.log(np.abs(each)).sum()
         # A peak or a jump also makes smaller slopes likelier, but those do not then predict the values.
@@ -190,11 +192,11 @@ class _Trial:
         return {j: factor for j, factor in factors.items() if not 1 / TOLERATED < factor < TOLERATED}
 
 
-def _regression(given: Array, predicted: Array, doubt: Array) -> tuple[float, float]:
-    """The factor between them, and its inverse variance. `doubt` is the variance of each prediction."""
+def _regression(given: Array, predicted: Array, variance: Array) -> tuple[float, float]:
+    """The factor between them, and its inverse variance. `variance` is the variance of each prediction."""
     plain = predicted @ given / (predicted @ predicted + 1e-300)
     scatter = np.sum((given - plain * predicted) ** 2) / (len(given) - 1)
-    weighed = predicted / (np.maximum(doubt, 0) + scatter + 1e-100)
+    weighed = predicted / (np.maximum(variance, 0) + scatter + 1e-100)
     precision = float(weighed @ predicted)
     return float(weighed @ given) / (precision + 1e-300), precision
 

@@ -76,7 +76,7 @@ class LevelBuild:
     def _on(self, data: Dataset, coarse: Coarse | None) -> Dataset:
         if coarse is None:
             return data
-        return replace(data, coarse=coarse, inputs=_widened(data.inputs, self.coarser[-1].inputs))
+        return replace(data, coarse=coarse, inputs=_extended(data.inputs, self.coarser[-1].inputs))
 
     def checkpoint(self) -> Model | None:
         model = self.finest.checkpoint() if self.finest else None
@@ -106,7 +106,7 @@ class LevelBuild:
         return replace(model, report=report)
 
 
-def _widened(fine: Ranges, coarse: Ranges) -> Ranges:
+def _extended(fine: Ranges, coarse: Ranges) -> Ranges:
     """A few fine runs fall short of the ends by chance. So far, and no further, the coarse ones extend the ranges."""
     plain = np.array([j not in fine.kinds for j in range(len(fine))])
     low = np.where(plain, coarse.low.clip(fine.quiet_low, fine.low), fine.low)

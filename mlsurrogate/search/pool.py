@@ -45,7 +45,7 @@ class _Job:
     future: Future[Any]
 
 
-class Pool:
+class WorkerPool:
     """Up to `count` workers, which start as tasks call for them.
 
     shared: large objects that many tasks refer to and none changes. A worker is sent each of them once.

@@ -55,16 +55,16 @@ class Workers:
 def workers_for(options: RunOptions, shared: Sequence[Any], brief: bool, way_on: str) -> Iterator[Workers]:
     """The workers that the options ask for. What has not started by the end is withdrawn.
 
-    shared, brief: see `Pool`.
+    shared, brief: see `WorkerPool`.
     way_on: what the user can do if the executor breaks.
     """
     from concurrent.futures import BrokenExecutor
 
     with ExitStack() as stack:
         if options.executor is None:
-            from .pool import Pool
+            from .pool import WorkerPool
 
-            pool = Pool(options.cores, shared, brief)
+            pool = WorkerPool(options.cores, shared, brief)
             stack.callback(pool.close)
             workers = Workers(pool.submit, pool.run_one_here)
         else:

@@ -2,7 +2,7 @@
 
 Text is cut into lines and cells (lines.py), and a sheet becomes such text (workbooks.py). Three rules then read it:
 
-1. The last of the first lines are typical rows. Whatever is not like them is a remark (layout.py).
+1. The last of the first lines are typical rows. Whatever is not like them is a remark (pattern.py).
 2. The names are in the nearest remark above the rows that has one for each column (names.py).
 3. Remarks between rows start a block, which may reorder the names or change a parameter (rows.py, parameters.py).
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...core.choices import keyword
-from .layout import check_width
 from .options import Options
+from .pattern import check_width
 from .rows import read_text
 from .table import Table, completed, quoted
 from .workbooks import WORKBOOKS, read_workbook

@@ -1,4 +1,4 @@
-"""One text as a table: its first lines give the layout and the names, and the rows follow in batches."""
+"""One text as a table: its first lines give the pattern and the names, and the rows follow in batches."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,11 +11,11 @@ import numpy as np
 from ...core.choices import keyword, warn
 from .cells import is_number, is_text, with_point
 from .columns import Columns
-from .layout import Layout, NoRowsError, head_of
 from .lines import Line, Sieve
 from .names import Header, find_header, headings, precedes_rows, stated_header
 from .options import Options
 from .parameters import Parameters
+from .pattern import NoRowsError, Pattern, head_of
 from .table import Table, completed, no_column, quoted
 
 BATCH_CELLS = 2**13
@@ -25,11 +25,11 @@ def read_text(file: TextIO, options: Options, source: object) -> Table:
     """Read an open text from its start. A warning names it as `source`."""
     sieve = Sieve(options.skip, options.comments)
     head = head_of(sieve.lines(enumerate(file, 1)), options.header or 0)
-    layout, header, body = _parts(head, options)
-    names = _checked_names(header, layout, options)
-    decimal = options.decimal or layout.decimal_mark(body)
+    pattern, header, body = _parts(head, options)
+    names = _checked_names(header, pattern, options)
+    decimal = options.decimal or pattern.decimal_mark(body)
     columns = Columns(names, decimal, bool(options.decimal), names if options.as_text else options.labels)
-    reader = _RowReader(layout, header, [line for line in head if line.number < body[0].number], sieve, columns)
+    reader = _RowReader(pattern, header, [line for line in head if line.number < body[0].number], sieve, columns)
     reader.read(file, body[0].number)
 
     has_index = any(header.names) and not header.names[0]
@@ -40,29 +40,29 @@ def read_text(file: TextIO, options: Options, source: object) -> Table:
     return reader.parameters.added_to(table if kept == names else table[kept], decimal)
 
 
-def _parts(head: list[Line], options: Options) -> tuple[Layout, Header, list[Line]]:
-    """The layout, the names, and the lines from the first row on that are no comments."""
+def _parts(head: list[Line], options: Options) -> tuple[Pattern, Header, list[Line]]:
+    """The pattern, the names, and the lines from the first row on that are no comments."""
     if not head:
         raise NoRowsError("the file is empty; write the runs to it again")
     plain = [line for line in head if not line.mark and line.number > (options.header or 0)]
-    layout = Layout(plain, options.delimiter)
-    if not layout.numeric:
+    pattern = Pattern(plain, options.delimiter)
+    if not pattern.numeric:
         marked = f", or {keyword('comments', '')} if they start with a comment mark"
         raise NoRowsError(
             f"found no rows of numbers in lines 1 to {head[-1].number}; if there are some, pass "
             f"{keyword('delimiter')} or {keyword('header')}{marked if any(line.mark for line in head) else ''}"
         )
     if options.header is None:
-        first = next(filter(layout.is_row, plain), plain[-1])
-        header = find_header([line for line in head if line.number < first.number], first, layout)
+        first = next(filter(pattern.is_row, plain), plain[-1])
+        header = find_header([line for line in head if line.number < first.number], first, pattern)
     else:
-        first = next((line for line in plain if not precedes_rows(line, layout)), plain[-1])
-        header = stated_header(head, options.header, layout) if options.header else Header(0, [])
-    return layout, header, plain[plain.index(first) :]
+        first = next((line for line in plain if not precedes_rows(line, pattern)), plain[-1])
+        header = stated_header(head, options.header, pattern) if options.header else Header(0, [])
+    return pattern, header, plain[plain.index(first) :]
 
 
-def _checked_names(header: Header, layout: Layout, options: Options) -> list[str]:
-    names = completed(header.names + [""] * (layout.width - len(header.names)))
+def _checked_names(header: Header, pattern: Pattern, options: Options) -> list[str]:
+    names = completed(header.names + [""] * (pattern.width - len(header.names)))
     for name, times in Counter(names).items():
         if times > 1:
             raise ValueError(f"{times} columns in line {header.number} are named {name!r}; rename them")
@@ -75,8 +75,8 @@ def _checked_names(header: Header, layout: Layout, options: Options) -> list[str
 class _RowReader:
     """Hands rows to `columns`, each batch in the quickest of three ways that suits it, and acts on the remarks."""
 
-    def __init__(self, layout: Layout, header: Header, above: list[Line], sieve: Sieve, columns: Columns) -> None:
-        self.layout = layout
+    def __init__(self, pattern: Pattern, header: Header, above: list[Line], sieve: Sieve, columns: Columns) -> None:
+        self.pattern = pattern
         self.sieve = sieve
         self.columns = columns
         self.width = len(columns.names)
@@ -92,7 +92,7 @@ class _RowReader:
             if line.number != header.number:
                 self.parameters.update(line.text, row_count=0)
         # Files that are joined end to end repeat what stands above their rows.
-        self.repeatable = {tuple(layout.cells(line)) for line in above if not line.mark and not layout.is_row(line)}
+        self.repeatable = {tuple(pattern.cells(line)) for line in above if not line.mark and not pattern.is_row(line)}
         self.remark_cells = set(filter(is_text, chain(self.names, *self.repeatable)))
 
     def read(self, file: TextIO, start: int) -> None:
@@ -108,7 +108,7 @@ class _RowReader:
 
     def _as_numbers(self, lines: Sequence[int], texts: list[str]) -> bool:
         """numpy's parser takes nothing but a full rectangle of plain numbers, and of labels that it is told of."""
-        delimiter = self.layout.delimiter
+        delimiter = self.pattern.delimiter
         decimal = self.columns.decimal
         labelled = np.flatnonzero(~self.columns.has_numbers).tolist()
         if delimiter == decimal or texts[0].isspace() or (labelled and not self._are_plain_labels(labelled, texts)):
@@ -140,11 +140,11 @@ class _RowReader:
         return self.columns.first_text.keys() >= set(columns) and '"' not in whole and self.sieve.are_rows(whole)
 
     def _as_cells(self, lines: Sequence[int], texts: list[str]) -> bool:
-        rows = self.sieve.split_all(texts, self.layout.delimiter)
+        rows = self.sieve.split_all(texts, self.pattern.delimiter)
         if rows is None or set(map(len, rows)) != {self.width} or self._is_reordered:
             return False
         cells = list(chain.from_iterable(rows))
-        one_column = cells[min(self.layout.numeric[0], self.width - 1) :: self.width]
+        one_column = cells[min(self.pattern.numeric[0], self.width - 1) :: self.width]
         if not self.remark_cells.isdisjoint(map(str.strip, one_column)):
             return False
         self.columns.add_cells(lines, cells)
@@ -160,7 +160,7 @@ class _RowReader:
         numbers: list[int] = []
         batch: list[str] = []
         for line in lines:
-            cells = self.layout.cells(line)
+            cells = self.pattern.cells(line)
             may_be_remark = line.mark or "=" in line.text or not self.remark_cells.isdisjoint(cells)
             if (may_be_remark or len(cells) != self.width) and self._take_remark(line, len(numbers)):
                 continue
@@ -182,13 +182,13 @@ class _RowReader:
         if self._take_header(line):
             return True
         row_count = self.columns.row_count + pending_rows
-        if self.layout.sets_parameters(line) and self.parameters.update(line.text, row_count):
+        if self.pattern.sets_parameters(line) and self.parameters.update(line.text, row_count):
             return True
-        return bool(line.mark) or tuple(self.layout.cells(line)) in self.repeatable
+        return bool(line.mark) or tuple(self.pattern.cells(line)) in self.repeatable
 
     def _take_header(self, line: Line) -> bool:
         """The names again, in any order. A line with half of them or more heads another table, which is refused."""
-        names = headings(line, self.layout, any_delimiter=bool(line.mark))
+        names = headings(line, self.pattern, any_delimiter=bool(line.mark))
         names += [""] * (self.width - len(names))
         shared = set(filter(is_text, names)).intersection(self.names)
         if shared and sorted(names) == sorted(self.names):
@@ -196,7 +196,7 @@ class _RowReader:
             for j in sorted(range(self.width), key=self.names.__getitem__):
                 self.order[j] = next(places)
             return True
-        if shared and 2 * len(shared) >= len(set(filter(None, self.names))) and not self.layout.is_row(line):
+        if shared and 2 * len(shared) >= len(set(filter(None, self.names))) and not self.pattern.is_row(line):
             raise ValueError(
                 f"line {line.number} names the columns {quoted(names)}, but those above are {quoted(self.names)}; "
                 f"keep one table in a file, or pass {keyword('skip', [line.number])} if it is only a remark"
@@ -204,7 +204,7 @@ class _RowReader:
         return False
 
     def _is_commented_row(self, line: Line) -> bool:
-        return bool(line.mark) and self.layout.is_row(line) and not any(self.layout.cells(line)[self.width :])
+        return bool(line.mark) and self.pattern.is_row(line) and not any(self.pattern.cells(line)[self.width :])
 
 
 def _report_commented(lines: list[Line], source: object, has_labels: bool) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.choices import keyword
-from .layout import NoRowsError
 from .options import Options
+from .pattern import NoRowsError
 from .rows import read_text
 from .table import Table, quoted
 

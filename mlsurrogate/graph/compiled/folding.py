@@ -114,7 +114,7 @@ class _Folder:
             case "constant":
                 return Form.constant(node.data)
             case "rows":
-                return self.widened(args[0], node.width)
+                return self.broadcast(args[0], node.width)
             case "take":
                 return self.picked(args[0], node.data)
             case "join":
@@ -129,7 +129,7 @@ class _Folder:
                 return self.step("matmul", [self.stored(args[0])], node.width, node.data.weights)
         if node.op in REDUCERS:
             return self.step(node.op, [self.stored(args[0])], 1)
-        return self.elementwise(LOGIC.get(node.op, node.op), [self.widened(arg, node.width) for arg in args])
+        return self.elementwise(LOGIC.get(node.op, node.op), [self.broadcast(arg, node.width) for arg in args])
 
     def elementwise(self, op: str, args: list[Form]) -> Form:
         first, last = args[0], args[-1]
@@ -201,7 +201,7 @@ class _Folder:
             result = self.step(op, [numbers, result.registers], len(form))
         return result
 
-    def widened(self, form: Form, width: int) -> Form:
+    def broadcast(self, form: Form, width: int) -> Form:
         return form if len(form) == width else self.picked(form, np.zeros(width, dtype=int))
 
     def picked(self, form: Form, entries: Array) -> Form:

@@ -14,15 +14,15 @@ from ..values import Function
 from . import kernels
 from .checks import Checks
 from .folding import folded
-from .layout import Call, Grid, Layout, Operand, in_a_row
 from .merging import merged
+from .placement import Call, Grid, Operand, Placement, in_a_row
 from .steps import FEW_ROWS, REDUCERS, is_constant, is_small
 
 MOST_ROWS = 1792  # enough to hide the cost of a call; at a power of two, lines would evict each other from the cache
 BLOCK_VALUES = 2**16  # in the widest value of a block, so that its buffers stay near the processor
 TILED = 4096  # up to this many values, constants are repeated for each row: broadcasting costs as much as three calls
 EXTREMES = ("maximum", "minimum")  # which take `out` by keyword only, and are vectorised only for whole arrays
-PLANNED_ROWS = (1, 4, FEW_ROWS, 128, MOST_ROWS)  # a block takes the layout of the first of these that holds it
+PLANNED_ROWS = (1, 4, FEW_ROWS, 128, MOST_ROWS)  # a block takes the placement of the first of these that holds it
 
 
 class Compiled:
@@ -35,7 +35,7 @@ class Compiled:
         self.function = function
         self.widths = {name: value.width for name, value in function.results.items()}
         self._checks = Checks.of(function, limits)
-        self._layouts: dict[int, Layout] = {}
+        self._placements: dict[int, Placement] = {}
         # A thread pops a program while it uses it, so no two share buffers.
         self._idle: defaultdict[int, list[Program]] = defaultdict(list)
         self._idle_for_row = self._idle[1]
@@ -96,19 +96,19 @@ class Compiled:
 
     def _program(self, rows: int) -> "Program":
         planned = min(next(count for count in PLANNED_ROWS if count >= rows), self.most_rows)
-        if planned not in self._layouts:
-            self._layouts[planned] = _planned(self._checks.function, planned)
-        program = Program(self._layouts[planned], rows, self._checks)
+        if planned not in self._placements:
+            self._placements[planned] = _planned(self._checks.function, planned)
+        program = Program(self._placements[planned], rows, self._checks)
         program.first = program.results[next(iter(self.widths))]
         return program
 
 
-def _planned(function: Function, rows: int) -> Layout:
+def _planned(function: Function, rows: int) -> Placement:
     with np.errstate(all="ignore"):
         flat = flattened(function, kernels.formulas(rows))
         small = is_small(flat, rows)
         steps, results = folded(flat, rows, small)
-        return Layout(merged(steps, rows) if small else steps, results, function.input.width, rows, small)
+        return Placement(merged(steps, rows) if small else steps, results, function.input.width, rows, small)
 
 
 def _rounded_up(count: int) -> int:
@@ -118,34 +118,34 @@ def _rounded_up(count: int) -> int:
 
 
 class Program:
-    """A layout's calls on buffers for this many rows. Write `inputs` (d, rows), `run`, and read `results`.
+    """A placement's calls on buffers for this many rows. Write `inputs` (d, rows), `run`, and read `results`.
 
     For a single row the buffers have no second axis.
     """
 
     first: Array  # of the results
 
-    def __init__(self, layout: Layout, rows: int, checks: Checks) -> None:
+    def __init__(self, placement: Placement, rows: int, checks: Checks) -> None:
         self.rows = () if rows == 1 else (rows,)
-        self.memory = empty_aligned((layout.lines, *self.rows))
+        self.memory = empty_aligned((placement.lines, *self.rows))
         self.memory.fill(1)
-        self.inputs = self.memory[: layout.inputs]
+        self.inputs = self.memory[: placement.inputs]
         self._spares = dict[tuple[int, int], Array]()
         self._tiles = dict[tuple[bytes, tuple[int, ...]], Array]()
         self._room = BLOCK_VALUES  # for tiles that are larger than TILED
-        self.calls = [bound for call in layout.calls for bound in self._bound(call)]
+        self.calls = [bound for call in placement.calls for bound in self._bound(call)]
         self._run = np.errstate(all="ignore")(_run_all)  # whatever is not finite fails the check
 
         # One comparison checks all limits: (low, values) <= (values, high).
         width = checks.limits.shape[1]
         gate = empty_aligned((3, width, *self.rows))
         gate[0].T[...], gate[2].T[...] = checks.limits
-        self.calls.append(partial(self.memory.take, layout.results[:width], 0, gate[1], "clip"))
+        self.calls.append(partial(self.memory.take, placement.results[:width], 0, gate[1], "clip"))
         self.lesser, self.greater = gate[:2].ravel(), gate[1:].ravel()
         self.all_passed = b"\1" * self.lesser.size
 
         self.results = {
-            name: gate[1, columns] if columns.stop <= width else self._gathered(layout.results[columns])
+            name: gate[1, columns] if columns.stop <= width else self._gathered(placement.results[columns])
             for name, columns in checks.columns.items()
         }
         self.rows_in = self.inputs.reshape(-1, rows).T

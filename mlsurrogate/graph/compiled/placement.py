@@ -40,7 +40,7 @@ class Call:
     shape: tuple[int, ...] = (-1,)
 
 
-class Layout:
+class Placement:
     """The calls of a program, on `lines` lines of which the first hold the inputs. Threads and programs share it."""
 
     def __init__(self, steps: list[Step], results: Array, inputs: int, rows: int, small: bool) -> None:

@@ -22,7 +22,7 @@ class NoRowsError(ValueError):
     """The text holds no table."""
 
 
-class Layout:
+class Pattern:
     """What the typical rows among `lines` have in common."""
 
     def __init__(self, lines: list[Line], delimiter: str | None) -> None:
