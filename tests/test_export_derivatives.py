@@ -68,7 +68,7 @@ def test_intervals_that_cannot_be_written_are_refused(tmp_path, monkeypatch):
         "float loses": (model, "float", 0.9),
         "coverage": (model, None, 90),
         "QuantizedModel has no intervals": (ms.quantize(case_of("field")[0], 16, correct=False), None, 0.9),
-        r"take [\d,]+ numbers, and at most 500": (model, None, 0.9),
+        r"take [\d,]+ numbers, and at most 500 .* with links_maximum_number$": (model, None, 0.9),
     }
     monkeypatch.setattr(c_files, "MOST_NUMBERS", 500)
     for cause, (given, precision, coverage) in refusals.items():

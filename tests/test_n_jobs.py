@@ -208,7 +208,8 @@ def test_a_busy_worker_dies_with_its_caller():
     script = """if True:
         import functools, time
         from mlsurrogate.search.pool import WorkerPool
-        WorkerPool(1, [], False).submit(functools.partial(exec, "print('busy', flush=True); __import__('time').sleep(90)"))
+        task = functools.partial(exec, "print('busy', flush=True); __import__('time').sleep(90)")
+        WorkerPool(1, [], False).submit(task)
         time.sleep(90)
     """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as caller:

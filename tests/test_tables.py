@@ -296,7 +296,7 @@ def test_npy(tmp_path):
             read_table(path)
 
 
-@pytest.mark.parametrize("limit", ["reading.MAX_BYTES", "layout.MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["reading.MAX_BYTES", "pattern.MAX_COLUMNS"])
 def test_size_limits(read, monkeypatch, limit):
     monkeypatch.setattr(f"mlsurrogate.data.tables.{limit}", 2)
     with pytest.raises(ValueError, match="over the limit of 2"):

@@ -10,7 +10,6 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.kinds import Kind
-from ..core.text import listing
 from ..data.categories import Coder
 from ..data.tables import Table
 from ..inspection import Levels, Uniform, as_sampled, position
@@ -39,9 +38,8 @@ def marginals(model: Model, distributions: Distributions) -> list[Any]:
 
 def _levels(given: Any, kind: Kind, name: str) -> Levels:
     values = np.ravel(Coder(kind)(given))
-    if not values.size or not np.isin(values, range(len(kind.levels)) or kind.values).all():
-        levels = listing([repr(level) for level in kind.levels] or [kind.label(value) for value in kind.values])
-        raise ValueError(f"the distribution of {name!r} cannot be {given!r}; give one or a list of {levels}")
+    if not values.size or not np.isin(values, kind.codes).all():
+        raise ValueError(f"the distribution of {name!r} cannot be {given!r}; give one or a list of {kind.listed}")
     return Levels(tuple(values.tolist()))
 
 
@@ -63,8 +61,8 @@ def _marginal(given: Any, sampled: Uniform, name: str) -> Uniform:
         raise ValueError(f"{name!r} takes whole numbers, and {given!r} holds none")
     if marginal.log and marginal.low <= 0 <= marginal.high:
         raise ValueError(
-            f"{name!r} cannot be even in the logarithm from {marginal.low:g} to {marginal.high:g}, which includes zero; "
-            'give (low, high, "even"), or ends of one sign'
+            f"{name!r} cannot be even in the logarithm from {marginal.low:g} to {marginal.high:g}, which includes "
+            'zero; give (low, high, "even"), or ends of one sign'
         )
     return marginal
 
@@ -84,8 +82,8 @@ def places(kinds: Sequence[Kind], rulers: Sequence[Any], x: Array) -> Array:
     """Rows in the space where distances are taken. A range spans 1, and so does the step between any two levels."""
     parts = []
     for kind, ruler, p in zip(kinds, rulers, x.T):
-        if kind.levels or kind.values:
-            parts += [(p == value) / np.sqrt(2) for value in range(len(kind.levels)) or kind.values]
+        if kind.codes:
+            parts += [(p == value) / np.sqrt(2) for value in kind.codes]
         elif kind.period:
             radius = kind.period / (2 * np.pi * (ruler.high - ruler.low or kind.period))
             parts += [radius * m.forward(p) for m in kind.encodings]

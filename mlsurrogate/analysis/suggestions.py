@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from ..core import Transform
-from ..core.arrays import Array, blocks, rms
+from ..core.arrays import Array, rms
 from ..core.choices import check_number
+from ..core.columns import POLICIES
 from ..core.threads import on_one_thread
 from ..data.frames import columns_like
+from ..data.geometry import nearest
 from ..data.labels import one_hot_like
 from ..inspection import Levels, Uniform, built, ignoring
 from ..model import Boundary, ErrorScale, Model
@@ -49,11 +51,11 @@ def suggest_samples(
 
     The rows keep any linear relation that all runs kept, and stay away from where runs failed together.
     """
-    own = ignoring(built(model), "warn", "clip", "nan", "raise")
+    own = ignoring(built(model), *POLICIES)
     check_number("count", count, 1, MOST_SAMPLES, whole=True)
     check_number("seed", seed, 0, whole=True)
     inputs = marginals(own, distributions)
-    (x, y, lacking) = _runs(own, own.inputs.wrapped(model.rows(x)[0]), y)
+    x, y, lacking = _runs(own, own.inputs.wrapped(model.rows(x)[0]), y)
     rng = np.random.default_rng([seed, len(x)])  # so that each round has new candidates
     tried = max(min(CANDIDATES + 10 * count, BLOCK_VALUES // len(inputs)), 2 * count)
     shares = rng.uniform(-EDGE, 1 + EDGE, (tried, len(inputs)))
@@ -63,12 +65,12 @@ def suggest_samples(
     rulers = [s if bounded[j] and not is_fixed(s) else Uniform.of(own.inputs, j) for j, s in enumerate(inputs)]
     kinds = [own.inputs.kind(j) for j in range(len(inputs))]
     free, taken = (places(kinds, rulers, rows) for rows in (candidates, x))
-    nearest = _nearest(free, taken)
-    gap = np.linalg.norm(free - taken[nearest], axis=1)
+    closest = nearest(free, taken)[0][:, 0]
+    gap = np.linalg.norm(free - taken[closest], axis=1)
     scale = (ErrorScale.fit(y) if own.classes is None else ErrorScale.unit(y.shape[1])).transform
     logs = np.array([ruler.log for ruler in rulers])
     parts = [
-        _curvature_and_width(own, scale, candidates[rows], x[nearest[rows]], y[nearest[rows]], logs)
+        _curvature_and_width(own, scale, candidates[rows], x[closest[rows]], y[closest[rows]], logs)
         for rows in own.row_blocks(len(candidates))
     ]
     curvature, width = np.concatenate(parts, axis=1)
@@ -95,7 +97,7 @@ def _in_region(model: Model, x: Array, inputs: list[Any]) -> Array:
         if boundary.is_relation:
             x = _onto_relation(boundary, x, inputs)
     for boundary in model.region:
-        if boundary.excludes and not boundary.is_between_levels:
+        if boundary.marks_failures:
             x = x[~boundary.beyond(x)]
             _check_some(x, boundary)
     return x
@@ -135,13 +137,6 @@ def _runs(model: Model, x: Array, y: Any) -> tuple[Array, Array, Array]:
     if y.shape != (len(x), len(model.outputs)):
         raise ValueError(f"y has shape {y.shape}, but there are {len(x)} rows and {len(model.outputs)} outputs")
     return x.astype(float), np.where(np.isfinite(y), y, model.predict(x)), ~np.isfinite(y).any(axis=1)
-
-
-def _nearest(free: Array, taken: Array) -> Array:
-    """The position in `taken` of each place's nearest neighbour."""
-    half_square = (taken**2).sum(axis=1) / 2
-    rows = blocks(len(free), BLOCK_VALUES // len(taken) + 1)
-    return np.concatenate([np.argmax(free[block] @ taken.T - half_square, axis=1) for block in rows])
 
 
 def _curvature_and_width(model: Model, scale: Transform, x: Array, near_x: Array, near_y: Array, logs: Array) -> Array:

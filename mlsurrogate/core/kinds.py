@@ -11,6 +11,7 @@ import numpy as np
 
 from .arrays import Array
 from .maps import Map
+from .text import listing
 
 
 class Encoding(Map):
@@ -89,6 +90,16 @@ class Kind:
         if self.period:
             return [Sine(self.period), Cosine(self.period)]
         return [Level(value) for value in (self.values[1:] if len(self.values) == 2 else self.values)]
+
+    @property
+    def codes(self) -> tuple[float, ...]:
+        """What stands for each level in a physical row, also for one that was never run; none unless a category."""
+        return tuple(map(float, range(len(self.levels)))) or self.values
+
+    @property
+    def listed(self) -> str:
+        """The levels, for a message."""
+        return listing([repr(level) for level in self.levels] or [self.label(value) for value in self.values])
 
     def label(self, value: float) -> str:
         """What a user calls a value of a category."""

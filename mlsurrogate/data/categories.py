@@ -9,7 +9,6 @@ import numpy as np
 from ..core import Column
 from ..core.arrays import Array
 from ..core.kinds import Kind
-from ..core.text import listing
 from .frames import Coders, as_array, is_missing, open_columns
 
 MOST_LEVELS = 200
@@ -52,7 +51,7 @@ class Coder:
 
 def coders_for(kinds: Mapping[int, Kind], count: int) -> Coders:
     """A coder for each category among `count` inputs, and None for the others; or nothing without a category."""
-    found = {j: Coder(kind) for j, kind in kinds.items() if kind.levels or kind.values}
+    found = {j: Coder(kind) for j, kind in kinds.items() if kind.codes}
     return tuple(found.get(j) for j in range(count)) if found else ()
 
 
@@ -127,12 +126,11 @@ def found_kind(column: Any, name: str, is_text: bool = False) -> Kind | None:
 
 def as_run(kind: Kind, p: Array, name: str) -> Kind:
     """The kind with the values that the training column p has, once those are checked. NaN is passed over."""
-    if kind.levels or kind.values:
-        wrong = ~np.isin(p, kind.values or range(len(kind.levels))) & ~np.isnan(p)
+    if kind.codes:
+        wrong = ~np.isin(p, kind.values or kind.codes) & ~np.isnan(p)
         if wrong.any():
-            levels = listing([repr(level) for level in kind.levels] or [kind.label(value) for value in kind.values])
             raise ValueError(
-                f"input {name!r} is none of its levels {levels} in row {wrong.argmax()} (counted from 0); correct "
+                f"input {name!r} is none of its levels {kind.listed} in row {wrong.argmax()} (counted from 0); correct "
                 "that row, or declare its level and build afresh"
             )
         return replace(kind, values=tuple(np.unique(p[~np.isnan(p)]).astype(float).tolist()))

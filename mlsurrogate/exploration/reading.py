@@ -92,7 +92,7 @@ def _values(path: Path, cells: Array, column: Column, kind: Kind) -> Array:
         declared = {_plain(level): level for level in kind.levels}
         p = Coder(kind)([declared.get(unguarded(cell), cell) for cell in cells])
     if kind.levels:
-        right = np.isin(p, range(len(kind.levels)))
+        right = np.isin(p, kind.codes)
     else:
         right = np.isfinite(p) & np.isclose(p, kind.snapped(p), rtol=ROUNDED, atol=0)
     if not right.all():

@@ -2,13 +2,12 @@
 
 import pickle
 from collections.abc import Callable, Generator
-from queue import Empty, SimpleQueue
+from functools import partial
 from typing import Any
 
 Simulate = Callable[[dict[str, Any]], Any]
 Ended = Generator[tuple[int, Any], None, None]
 
-LONGEST_WAIT = 0.2  # seconds; Windows hears no Ctrl-C during a wait
 WAY_ON = "Call explore again on a new executor, and with another seed if one of the runs itself brings a worker down"
 
 
@@ -27,36 +26,13 @@ def _in_turn(simulate: Simulate, runs: list[dict[str, Any]]) -> Ended:
 
 
 def _on_executor(simulate: Simulate, runs: list[dict[str, Any]], executor: Any) -> Ended:
-    from concurrent.futures import BrokenExecutor
+    from ..search.workers import Workers  # here, so that the command line starts without the search
 
-    # Not as_completed, which never hears of the futures that a pool cancels as it shuts down.
-    ended: SimpleQueue[Any] = SimpleQueue()
-    running = {}
-    stop: BaseException | None = None
+    workers = Workers(executor.submit)
     try:
-        for i, run in enumerate(runs):
-            future = executor.submit(_on_worker, simulate, run)
-            running[future] = i
-            future.add_done_callback(ended.put)
-        while running:
-            try:
-                future = ended.get(timeout=LONGEST_WAIT)
-            except Empty:
-                continue
-            i = running.pop(future)
-            if future.cancelled():
-                stop = stop or RuntimeError("the executor cancelled a run; call explore again on a new one")
-            elif isinstance(future.exception(), BrokenExecutor):
-                stop = RuntimeError(f"a worker of the executor died, perhaps out of memory. {WAY_ON}")
-            elif isinstance(future.exception(), Exception):
-                yield i, future.exception()
-            else:
-                yield i, future.result()
+        yield from workers.as_they_end([partial(_on_worker, simulate, run) for run in runs], WAY_ON)
     finally:
-        for future in running:
-            future.cancel()
-    if stop:  # only now, when every run that did end has been handed over
-        raise stop
+        workers.withdraw()
 
 
 def _on_worker(simulate: Simulate, run: dict[str, Any]) -> Any:

@@ -147,7 +147,7 @@ def distinct(x: Array) -> Array:
 
 def _marginal(column: Column, kind: Kind) -> Uniform | Levels:
     if column.levels:
-        return Levels(kind.values or tuple(map(float, range(len(kind.levels)))))
+        return Levels(kind.codes)
     if not column.bounds:
         raise ValueError(f"input {column.name!r} has no range; give it phys_bounds_mode=(low, high), or levels")
     low, high = column.bounds

@@ -16,6 +16,7 @@ import numpy as np
 from ..analysis import suggest_samples
 from ..core import natural_scale
 from ..core.arrays import Array
+from ..core.columns import POLICIES
 from ..core.normalizers import is_constant
 from ..data.geometry import nearest
 from ..estimators import Regressor
@@ -41,8 +42,8 @@ class Trial:
         self.quantities = quantities
         self.seed = seed
         # Only failures keep a study out of a part of its inputs.
-        failed = tuple(each for each in model.model_.region if each.excludes and not each.is_between_levels)
-        self.bare = replace(ignoring(model.model_, "warn", "clip", "nan", "raise"), region=failed)
+        failed = tuple(each for each in model.model_.region if each.marks_failures)
+        self.bare = replace(ignoring(model.model_, *POLICIES), region=failed)
         self.rng = np.random.default_rng([seed, len(x), 1])
         probes = space.at(self.rng.random((np.clip(PROBE_VALUES // y.shape[1], *PROBES), x.shape[1])))
         for boundary in failed:

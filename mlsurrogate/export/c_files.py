@@ -184,7 +184,7 @@ def _check_size(writer: CWriter) -> None:
     if count > MOST_NUMBERS:
         raise ValueError(
             f"this model's intervals take {count:,} numbers, and at most {MOST_NUMBERS:,} are written as C; omit "
-            "coverage, or build a smaller model with max_num_of_links"
+            "coverage, or build a smaller model with links_maximum_number"
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..graph import Function, Value, jacobian
 from ..model import describe
 from ..storage.folder import PathLike
-from .files import Export, levels_of, model_of, write
+from .files import Export, levels_by_name, model_of, write
 from .floats import with_status
 from .writer import unknown
 
@@ -58,7 +58,7 @@ def to_casadi(model: Any, status: bool = False) -> Any:
     x = casadi.MX.sym("x", len(built.inputs))
     results = [casadi.densify(result) for result in _Expressions(casadi).results(whole, x)]
     function: Any = casadi.Function("surrogate", [x], results, ["x"], list(whole.results))
-    function.levels = {built.inputs.names[j]: own for j, own in levels_of(built).items()}
+    function.levels = levels_by_name(built)
     return function
 
 

@@ -33,12 +33,12 @@ def model_of(estimator: Any, caller: str) -> Model:
 
 def levels_of(model: Model) -> dict[int, dict[str, float]]:
     """By the position of each category among the inputs: the number that an export takes for each of its levels."""
-    found = {}
-    for j, kind in sorted(model.inputs.kinds.items()):
-        values = range(len(kind.levels)) if kind.levels else kind.values
-        if values:
-            found[j] = {kind.label(value): float(value) for value in values}
-    return found
+    kinds = sorted(model.inputs.kinds.items())
+    return {j: {kind.label(code): code for code in kind.codes} for j, kind in kinds if kind.codes}
+
+
+def levels_by_name(model: Model) -> dict[str, dict[str, float]]:
+    return {model.inputs.names[j]: levels for j, levels in levels_of(model).items()}
 
 
 def write(files: dict[Path, bytes], loss: Errors | None = None) -> Export:

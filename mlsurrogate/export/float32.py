@@ -9,7 +9,7 @@ import numpy as np
 from ..core.arrays import Array, blocks
 from ..core.choices import warn
 from ..core.threads import on_one_thread
-from ..graph import Formula, Function, argument
+from ..graph import Formula, Function, argument, function
 from ..model import Head, Model, describe
 from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
 from .fidelity import (
@@ -46,10 +46,10 @@ def in_float32(
     # The rows of the runs must stay within their boundaries when they are rounded.
     region = tuple(b.allowing_for(ROUNDING, model.inputs.low, model.inputs.high) for b in model.region)
     narrow = replace(_with_students(model, rows, given, most_links(estimator)), region=region)
-    function = describe(narrow, formulas)
-    check_constants(function, wider)
+    graph = describe(narrow, formulas)
+    check_constants(graph, wider)
     reference = outputs_of(model, describe(model).only("raw"), rows)
-    loss = Errors.between(model, outputs_of(model, function.only("raw"), rows, np.float32), reference)
+    loss = Errors.between(model, outputs_of(model, graph.only("raw"), rows, np.float32), reference)
     worst = int(np.argmax(np.where(np.isinf(loss.worst), np.inf, loss.error)))
     told = f"float32 adds an error of {loss.error[worst]:.2g} to {loss.names[worst]!r}"
     if loss.overall > USELESS or np.isinf(loss.worst[worst]):
@@ -80,8 +80,7 @@ def _with_students(model: Model, rows: Array, given: Array | None, cap: float) -
 
 def _miss(head: Head, lesson: Lesson) -> float:
     """How far a head's members in float32 are from the lesson's labels."""
-    n = argument("n", len(head.inputs))
-    mean = Function("mean", n, {"mean": head.mixture.mean(n)})
+    mean = function("mean", argument("n", len(head.inputs)), head.mixture.mean)
     parts = [mean.run(lesson.n[block], np.float32)[0] for block in blocks(len(lesson.n), BLOCK_ROWS)]
     return lesson.miss(np.concatenate(parts))
 
@@ -96,9 +95,9 @@ def _ranges_beyond_float32(model: Model) -> Iterator[str]:
                 yield f"{ranges.side} {name!r} spans [{low:.3g}, {high:.3g}], which float32 cannot hold"
 
 
-def check_constants(function: Function, wider: str) -> None:
+def check_constants(graph: Function, wider: str) -> None:
     """Refuse a graph with a number beyond float32."""
-    for node in (node for member in function.family() for node in member.nodes):
+    for node in (node for member in graph.family() for node in member.nodes):
         if node.op in ("dense", "constant"):
             data = node.data.weights if node.op == "dense" else node.data
             size = np.abs(data[np.isfinite(data)].astype(float)).max(initial=0)

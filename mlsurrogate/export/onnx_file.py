@@ -13,7 +13,7 @@ from ..core.choices import check_choice
 from ..graph import Function, Value, apply, where
 from ..model import Model, describe
 from ..storage.folder import PathLike
-from .files import Export, levels_of, model_of, write
+from .files import Export, levels_by_name, model_of, write
 from .float32 import in_float32
 from .writer import unknown
 
@@ -108,8 +108,8 @@ def _metadata(model: Model) -> dict[str, str]:
     lists: dict[str, Any] = {"inputs": model.inputs.names, "outputs": model.outputs.names}
     if model.classes is not None:
         lists["classes"] = model.classes.tolist()
-    if levels := levels_of(model):
-        lists["levels"] = {model.inputs.names[j]: own for j, own in levels.items()}
+    if levels := levels_by_name(model):
+        lists["levels"] = levels
     return {key: json.dumps(names, default=str) for key, names in lists.items()}
 
 

@@ -11,7 +11,7 @@ from ..graph import REDUCTIONS, Function, Value, argument, flattened
 from ..model import Model, describe
 from ..model.policies import region_message
 from ..storage.folder import PathLike
-from .files import Export, levels_of, model_of, write
+from .files import Export, levels_by_name, model_of, write
 from .writer import OPERATORS, Writer, bare, indented, lattice, progression, unknown, wrapped
 
 OPENING = '''"""A surrogate model written by mlsurrogate. It needs only numpy.
@@ -216,8 +216,7 @@ def _column_lists(model: Model) -> list[str]:
         ]
 
     lines = [f"NAMED = {bool(model.inputs.named)}", *side(model.inputs), *side(model.outputs)]
-    levels = {model.inputs.names[j]: own for j, own in levels_of(model).items()}
-    lines.append(f"LEVELS = {levels!r}")
+    lines.append(f"LEVELS = {levels_by_name(model)!r}")
     lines.append(f"REGION = {[region_message(model, boundary) for boundary in model.region]!r}")
     if model.classes is not None:
         kind = model.classes.dtype

@@ -12,12 +12,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, reduce
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..core.arrays import Array, blocks
 
+T = TypeVar("T")
 NAN = -(2**31)  # the integer that stands for no value
 BLOCK_VALUES = 2**20  # in all nodes of a graph together, while it runs on a block of rows
 MOST_VALUES = 2**25  # likewise, where a few rows hold more than that
@@ -177,10 +179,15 @@ class Function:
 
 def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """The nodes that these values need besides the known ones, each after its arguments."""
-    done: dict[Value, None] = {}
-    waiting = [node for node in results if node not in known][::-1]
+    return depth_first(results, attrgetter("args"), known)
+
+
+def depth_first(ends: Iterable[T], needs: Callable[[T], Iterable[T]], known: Container[T] = ()) -> list[T]:
+    """The ends and all that they need besides what is known, each after what it needs. It takes no recursion."""
+    done: dict[T, None] = {}
+    waiting = [end for end in ends if end not in known][::-1]
     while waiting:
-        missing = [arg for arg in waiting[-1].args if arg not in done and arg not in known]
+        missing = [need for need in needs(waiting[-1]) if need not in done and need not in known]
         if missing:
             waiting += missing[::-1]
         else:

@@ -10,7 +10,7 @@ import numpy as np
 from ..core import Transform
 from ..core.arrays import Array
 from ..core.kinds import Encoding
-from ..graph import Function, Value, argument, by_map, dense, normalized
+from ..graph import Value, argument, by_map, dense, function, normalized
 
 FEW_COORDINATES = 64  # of all centres together, up to which differences are as quick as one product
 MOST_LOSS = 1e-4  # of a squared radius, that rounding may cost where the square of a difference is expanded
@@ -47,6 +47,11 @@ class Boundary:
     def is_between_levels(self) -> bool:
         """Whether it excludes what lies between two levels of each of its inputs, at 0 and 1 when normalized."""
         return self.excludes and len(self.radii) == 1 and bool((self.centres == 0.5).all())
+
+    @property
+    def marks_failures(self) -> bool:
+        """Whether it excludes places where runs failed."""
+        return self.excludes and not self.is_between_levels
 
     @property
     def is_exact(self) -> bool:
@@ -91,8 +96,7 @@ class Boundary:
 
     def beyond(self, p: Array) -> Array:
         """Whether each of the physical rows p is outside."""
-        given = argument("p", p.shape[1])
-        return self.outside(Function("depth", given, {"depth": self.depth(given)}).run_in_blocks(p))[:, 0]
+        return self.outside(function("depth", argument("p", p.shape[1]), self.depth).run_in_blocks(p))[:, 0]
 
     def columns(self, inputs: int) -> Array:
         """Which of a model's inputs it flags."""

@@ -22,6 +22,7 @@ State = TypeVar("State")
 Lane = Generator[tuple[State, list[Task]], Any, None]
 
 LONGEST_WAIT = 0.1  # seconds; Windows hears no Ctrl-C during a wait
+DIED = "a worker of the executor died, perhaps out of memory"
 
 
 class Workers:
@@ -45,6 +46,30 @@ class Workers:
         if not self._run_one_here():
             self._one_ended.wait(LONGEST_WAIT)
         self._one_ended.clear()
+
+    def as_they_end(self, tasks: Sequence[Callable[[], Any]], way_on: str) -> Generator[tuple[int, Any], None, None]:
+        """The position of each task, with its result or the exception that it raised.
+
+        If the executor breaks or cancels a task, that is raised only when all that did end have been handed over.
+        """
+        from concurrent.futures import BrokenExecutor
+
+        running = {self.submit(task): i for i, task in enumerate(tasks)}
+        stop = ""
+        while running:
+            self.wait()
+            for future in [future for future in running if future.done()]:
+                i = running.pop(future)
+                if future.cancelled():
+                    stop = stop or "the executor cancelled a run"
+                elif isinstance(future.exception(), BrokenExecutor):
+                    stop = DIED
+                elif isinstance(future.exception(), Exception):
+                    yield i, future.exception()
+                else:
+                    yield i, future.result()
+        if stop:
+            raise RuntimeError(f"{stop}. {way_on}")
 
     def withdraw(self) -> None:
         for future in list(self._futures):
@@ -73,7 +98,7 @@ def workers_for(options: RunOptions, shared: Sequence[Any], brief: bool, way_on:
         try:
             yield workers
         except BrokenExecutor as error:
-            raise RuntimeError(f"a worker of the executor died, perhaps out of memory. {way_on}") from error
+            raise RuntimeError(f"{DIED}. {way_on}") from error
 
 
 def _timed(task: Task, deadline: float) -> Task | None:

@@ -63,27 +63,11 @@ def results_of(runs: list[Run], places: Mapping[Run, Path], options: RunOptions)
 
 
 def _as_they_end(runs: list[Run], options: RunOptions) -> Generator[tuple[Run, Estimator | str], None, None]:
-    from concurrent.futures import BrokenExecutor
-
     data = [item for run in runs for item in (run.x, run.y, run.arguments)]
     with workers_for(options, data, brief=False, way_on=WAY_ON) as workers:
-        running = {workers.submit(run): run for run in runs}
-        stop: Exception | None = None
-        while running:
-            workers.wait()
-            for future in [future for future in running if future.done()]:
-                run = running.pop(future)
-                if future.cancelled():
-                    stop = stop or RuntimeError(f"the executor cancelled a run. {WAY_ON}")
-                elif isinstance(future.exception(), BrokenExecutor):
-                    stop = future.exception()
-                elif future.exception() is not None:
-                    yield run, _described(future.exception())
-                else:
-                    yield run, future.result()
-        if stop:  # only now, when every run that did end has been handed over
-            raise stop
+        for i, result in workers.as_they_end(runs, WAY_ON):
+            yield runs[i], _described(result) if isinstance(result, Exception) else result
 
 
-def _described(error: BaseException) -> str:
+def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"

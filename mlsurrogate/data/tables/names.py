@@ -142,8 +142,8 @@ def _no_names(line: Line, first: Line, pattern: Pattern) -> ValueError:
         way_on = keyword("header", 0) if line.mark or pattern.sets_parameters(line) else keyword("skip", [line.number])
         return ValueError(
             f"line {line.number} has {len(cells)} cells, but the rows from line {first.number} on have {pattern.width} "
-            f"when cut at {pattern.delimiter!r}; correct it, or pass {keyword('delimiter')} if they are cut wrongly (at "
-            f"decimal commas, say), or {way_on} if it holds no names"
+            f"when cut at {pattern.delimiter!r}; correct it, or pass {keyword('delimiter')} if they are cut wrongly "
+            f"(at decimal commas, say), or {way_on} if it holds no names"
         )
     odd = next((cells[j] for j in pattern.numeric if j < len(cells) and is_text(cells[j])), cells[0])
     return ValueError(

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.arrays import Array
-from ..values import Function, Value
+from ..values import Function, Value, depth_first
 from .kernels import REACH, is_tabled
 from .steps import FEW_ROWS, ONE, REDUCERS, Step, is_cheap, producers, summed_columns
 
@@ -83,22 +83,13 @@ def folded(function: Function, rows: int, small: bool) -> tuple[list[Step], Arra
             if node in shared and form.is_matrix and not is_cheap(form.factors.size, rows):
                 folder.stored(form)
     results = np.concatenate([folder.stored(forms[node]) for node in function.results.values()])
-    return _depth_first(folder.steps, results), results
+    return _needed(folder.steps, results), results
 
 
-def _depth_first(steps: list[Step], results: Array) -> list[Step]:
+def _needed(steps: list[Step], results: Array) -> list[Step]:
     """The steps that the results need, in an order in which few buffers are in use at a time."""
     last = Step("results", (results,), np.array([max([results.max(), *(step.out[-1] for step in steps)]) + 1]))
-    before = producers([*steps, last])
-    done = dict[Step, None]()
-    waiting = [last]
-    while waiting:
-        missing = [step for step in before[waiting[-1]] if step not in done]
-        if missing:
-            waiting += missing[::-1]
-        else:
-            done[waiting.pop()] = None
-    return list(done)[:-1]
+    return depth_first([last], producers([*steps, last]).__getitem__)[:-1]
 
 
 class _Folder:
