@@ -63,10 +63,12 @@ def _uneven_noise(x: Array, wrong: Array, variance: Array) -> Member | None:
         found = polynomial.sparse(boxed, logs, weight, NOISE_TERMS, np.inf, 0, rng)
         degrees, clear = found.terms.sum(axis=1), np.abs(found.coefficients[:, 0]) > max(5 / np.sqrt(len(x)), 0.1)
         terms = found.terms[(degrees == 0) | (clear & (degrees <= NOISE_DEGREE))]
+        if len(terms) == 1:
+            return None
         fit = polynomial.least_squares(boxed, logs - logs.mean(), weight, terms, rng)
         member = Polynomial(centre, reach, fit.terms, fit.coefficients, fit.samples[:0], np.zeros(1))
         shape = member(x)
-    return member if len(terms) > 1 else None
+    return member
 
 
 def calibrate_field(wrong: Array, variance: Array) -> Calibration:
