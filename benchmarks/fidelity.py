@@ -72,7 +72,7 @@ def main():
             x, y, level, new, truth = problem(name, seed, options.apart, options.coarse)
             own.append(ours(x, y, new, truth, seed, fidelity=level))
             plain.append(ours(x[level == 1], y[level == 1], new, truth, seed))
-            found = f"{own[-1].error:>9.1e}{own[-1].reported:>8.2f}x{own[-1].covered:>9.0%}{plain[-1].error:>9.1e}"
+            found = f"{own[-1].error:>9.1e}{own[-1].reported:>8.2g}x{own[-1].covered:>9.0%}{plain[-1].error:>9.1e}"
             if not options.no_peers:
                 theirs.append(min(error(each, truth) for each in mfk(x, y, level, new, seed)))
                 found += f"{theirs[-1]:>9.1e}"

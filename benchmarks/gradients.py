@@ -159,7 +159,7 @@ def main():
             plain.append(ours(x, y, new, truth, seed))
             errors = [min(error(each, truth) for each in peer(x, y, gradients, new, seed)) for peer in peers]
             best.append(min(errors, default=np.inf))
-            found = f"{own[-1].error:>9.1e}{own[-1].reported:>8.2f}x{own[-1].covered:>9.0%}{plain[-1].error:>9.1e}"
+            found = f"{own[-1].error:>9.1e}{own[-1].reported:>8.2g}x{own[-1].covered:>9.0%}{plain[-1].error:>9.1e}"
             print(f"{name:<16}{found}", *(f"{each:>8.1e}" for each in errors), flush=True)
     errors = [result.error for result in own]
     print(f"\n{mean_ratio([result.error for result in plain], errors):.1f}x lower error than from the values alone")

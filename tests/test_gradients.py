@@ -239,6 +239,17 @@ def test_a_field_learns_from_them():
     assert error(with_them, field).mean() < error(fit(y=field(X)), field).mean() / 3
 
 
+def test_a_moving_front_learns_from_them_point_by_point():
+    t = np.linspace(0, 1, 40)
+
+    def front(x):
+        return np.tanh(25 * (t - 0.2 - 0.5 * x[:, :1] * x[:, 1:2])) + x[:, 2:] / 9
+
+    model = fit(y=front(X), gradients=differences(front, X), coordinates=t)
+    assert model.pointwise_.report_.derivatives == 3 * front(X).size
+    assert np.std(model.predict(NEW) - front(NEW)) < 0.03
+
+
 def plan(x, y, gradients):
     Plan(Dataset.checked(x, y, Settings(), gradients=gradients), Settings(), None).add_fresh_heads()
 

@@ -34,6 +34,7 @@ DECISIVE = 14.0  # nats
 CLEARLY = 0.6  # of the error, that mended slopes leave at most
 MOST = 0.65  # of the slopes, which a factor must suit
 SLIGHT = 1e-3  # a difference in normalized slopes that is too small to be judged
+SMOOTH = 0.03  # the error below which no jump hides among the rows
 TELLING = 0.25  # the error up to which the values alone can judge the slopes
 
 Factors = dict[int, float]  # by input: how many times the right slopes the given ones are
@@ -119,6 +120,8 @@ class _Processes:
         solution = process.solve(covariance, *self.given, slopes)
         smoother = solution.smoother
         assert smoother.rest is not None and smoother.unit is not None
+        # Without all slopes, neighbours cannot show that a jump, and not their size, is what the process objects to.
+        complete = len(slopes) > 0.9 * len(np.unique(slopes.rows)) * samples.x.shape[1]
         found = {}
         for j in np.flatnonzero(np.bincount(slopes.inputs) >= FEWEST_SLOPES).tolist():
             own = len(samples) + np.flatnonzero(slopes.inputs == j)
@@ -131,7 +134,8 @@ class _Processes:
             factor, precision = _regression(given @ axes, predicted @ axes, smoother.unit[0] / shares - noise)
             sure = abs(factor - 1) * np.sqrt(precision) > SURE and not 1 / TOLERATED < factor < TOLERATED
             widespread = np.mean(np.abs(given - factor * predicted) < np.abs(given - predicted)) > MOST
-            if sure and widespread and rms(given - predicted) > max(2 * error, SLIGHT):
+            smoothed = abs(factor) < 1 / TOLERATED and error > SMOOTH and not complete
+            if sure and widespread and not smoothed and rms(given - predicted) > max(2 * error, SLIGHT):
                 mended = slopes.y.copy()
                 mended[slopes.inputs == j, 0] = predicted / np.sqrt(samples.weights[own])
                 if not self._holds_nearby(mended):

@@ -119,7 +119,8 @@ def _sources(build: Build) -> Coarse | None:
     plan = build.plan
     sources = dict(plan.coarse.sources) if plan.coarse else {}
     for part, search in zip(plan.parts, build.searches):
-        if search.problem.regression and len(part.slots) == 1 and search.result.estimate.at_rows < USELESS:
+        estimate = search.result.estimate
+        if search.problem.regression and len(part.slots) == 1 and max(estimate.at_rows, estimate.error) < USELESS:
             head = head_of(plan, part, search)
             if len(head.inputs):
                 sources[int(part.slots[0])] = _source(search, head, plan.data.x[part.rows])

@@ -143,7 +143,7 @@ class Plan:
         feed = self.coarse.feed(problem, slots, data.x[rows]) if self.coarse else None
         if data.gradients is not None and problem.regression:
             problem = self._with_gradients(problem, slots, rows, feed)
-            if slots[0] < len(data.outputs) + MAJOR_COMPONENTS:
+            if slots[0] < len(data.outputs) + MAJOR_COMPONENTS and not data.coordinates:
                 check_agreement(problem, serves, data.inputs.names)
             share *= standard_budget(problem.observations(np.arange(len(rows)))) / standard_budget(len(rows))
         validator = self._validator(problem, rows, 1.0 if feed is None else feed.unexplained(problem, data.x[rows]))

@@ -10,7 +10,7 @@ from ..core.maps import AbsLog, Logit, Sign
 from ..core.normalizers import is_constant
 from ..data.dataset import Dataset
 from ..data.geometry import nearest
-from ..model import Head, Member, Model, Polynomial, Process, Selection, Stack, Sum
+from ..model import Chain, Head, Member, Model, Polynomial, Process, Selection, Stack, Sum
 from ..model.teaching import draw_rows
 from ..training import LevenbergMarquardt, Progress, Soap
 from .fields import Basis, field_scale
@@ -147,6 +147,8 @@ def _onward(plan: Plan, member: Member, regression: bool) -> Recipe:
             start=covariance,
             rows=len(member.weights),
         )
+    if isinstance(member, Chain):
+        raise ValueError("a build cannot go on from a model that learned from coarser runs; build afresh with all runs")
     if not isinstance(member, Stack):
         raise ValueError(f"a build cannot go on from a member of the kind {member.kind!r}; build afresh")
     network = member.network
