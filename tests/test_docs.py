@@ -45,6 +45,18 @@ def test_relative_links_resolve(page):
     assert broken == []
 
 
+def test_the_readme_links_every_page():
+    readme, *manual = PAGES
+    assert [page.name for page in manual if f"](docs/{page.name}" not in prose(readme)] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    package = HERE.parent / "mlsurrogate"
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", prose(HERE.parent / "docs" / "architecture.md"))
+    assert paths
+    assert [path for path in paths if not (package / path).exists() and not (HERE.parent / path).exists()] == []
+
+
 def test_the_api_page_has_every_public_name_and_no_other():
     modules = ["analysis", "bezier", "core", "export", "plots", "training"]
     public = {*ms.__all__, *(name for m in modules for name in importlib.import_module(f"mlsurrogate.{m}").__all__)}
