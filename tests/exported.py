@@ -185,7 +185,8 @@ def members():
     n = start.forward(x)
 
     def stack(outputs, seed):
-        network = pruned(Network.random(3, [5, outputs], "sigmoid", seed), 0.2).warped(np.array([0.3, 0, -0.2]))
+        network = pruned(Network.random(3, [5, 3, outputs], "sigmoid", seed, skips=seed), 0.2)
+        network = network.warped(np.array([0.3, 0, -0.2]))
         return Stack.measured(network, n, 0.01 * rng.normal(size=(6, network.weights.size)) * network.mask)
 
     def polynomial(outputs):

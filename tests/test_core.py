@@ -191,12 +191,22 @@ def test_network_equals_the_written_out_formula():
     assert network.n_links == 8 * 4 + 4 * 5 + 2 * 3
 
 
-STACKS = [([4, 3, 2], [name] * 3) for name in ACTIVATIONS] + [([8, "pa", 4, "pm", 2], "silu"), ([2], "tanh")]
+def test_with_skips_each_layer_reads_all_before_it():
+    network = Network.random(3, [4, 2, 1], "tanh", initializer="uniform", skips=2)
+    first, second, third = network.matrices()
+    x, ones = np.random.default_rng(0).normal(size=(50, 3)), np.ones((50, 1))
+    a = np.tanh(np.hstack([x, ones]) @ first.T)
+    b = np.tanh(np.hstack([a, x, ones]) @ second.T)
+    assert_allclose(network(x), np.hstack([b, a, x, ones]) @ third.T, atol=1e-14)
 
 
-@pytest.mark.parametrize(("layers", "activation"), STACKS, ids=str)
-def test_all_derivatives_match_finite_differences(layers, activation):
-    rng, network = np.random.default_rng(3), Network.random(3, layers, activation, initializer="uniform")
+STACKS = [([4, 3, 2], [name] * 3, 0) for name in ACTIVATIONS] + [([8, "pa", 4, "pm", 2], "silu", 0), ([2], "tanh", 0)]
+STACKS += [([4, 3, 3, 2], "tanh", skips) for skips in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(("layers", "activation", "skips"), STACKS, ids=str)
+def test_all_derivatives_match_finite_differences(layers, activation, skips):
+    rng, network = np.random.default_rng(3), Network.random(3, layers, activation, initializer="uniform", skips=skips)
     x, seed, direction = rng.normal(size=(6, 3)), rng.normal(size=(2, 6)), rng.normal(size=network.weights.size)
     network = network.with_weights(network.weights / (2 if "exp" in activation else 1))  # or differences lose digits
     by_weight = central(lambda weights: network.with_weights(weights)(x).T, network.weights)  # (weights, outputs, rows)

@@ -166,7 +166,7 @@ def test_the_fixed_networks_of_columns_train_on_the_executor(pool):
 
 
 def test_a_dask_worker_that_dies_midway_does_not_change_the_model(dask, serial, tmp_path):
-    assert_same_model(build(Fatal(dask, 15, tmp_path)), serial)
+    assert_same_model(build(Fatal(dask, 8, tmp_path)), serial)
     assert (tmp_path / "died").exists()
 
 
@@ -181,7 +181,7 @@ def test_a_broken_pool_is_a_clear_error_and_the_build_resumes(pool, serial, tmp_
         process_pool(1) as doomed,
         pytest.raises(RuntimeError, match=r"worker .* died.*checkpoint_to_start_build_from"),
     ):
-        model.fit(X, Y, executor=Fatal(doomed, 15, tmp_path), checkpoint_address=checkpoint)
+        model.fit(X, Y, executor=Fatal(doomed, 8, tmp_path), checkpoint_address=checkpoint)
     assert not model.report_.finished
     assert model.report_.overall < 1 and ms.read_checkpoint(checkpoint)
     resumed = build(pool, checkpoint_to_start_build_from=checkpoint)

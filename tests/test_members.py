@@ -84,7 +84,7 @@ class Formula(Member):
 
 
 def stack(seed):
-    network = Network.random(3, [5, 2], "tanh", seed).warped(RATES)
+    network = Network.random(3, [5, 3, 2], "tanh", seed, skips=2 * seed).warped(RATES)
     return Stack.measured(network, N, 0.01 * RNG.normal(size=(6, network.weights.size)) * network.mask)
 
 
@@ -167,7 +167,7 @@ def test_it_is_exported(tmp_path):
 def test_it_is_drawn_and_guides_suggestions():
     pyplot = pytest.importorskip("matplotlib.pyplot")
     ax = ms.plots.network(MODEL, member=1)
-    assert "sum(20 bumps, 3-5-2 tanh)" in [label.get_text() for label in ax.get_xticklabels()]
+    assert "sum(20 bumps, 3-5-3-2 tanh with skips)" in [label.get_text() for label in ax.get_xticklabels()]
     pyplot.close(ax.figure)
     alone = estimator(X, [Head.of(INPUTS, [BUMPS], ENDING, CALIBRATION)], 2)
     new = ms.analysis.suggest_samples(alone, X, alone.predict(X), 8)

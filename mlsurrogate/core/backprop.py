@@ -10,7 +10,7 @@ from itertools import islice
 
 from .activations import ACTIVATIONS
 from .arrays import Array, empty_aligned, namespace
-from .layers import LEAST_RATE, SIZE, Dense, Layer, Warp
+from .layers import LEAST_RATE, SIZE, Dense, Layer, Warp, skipping
 
 
 def inlet(x: Array) -> Array:
@@ -37,6 +37,7 @@ class Tape:
         self.layers = layers
         self.activations = [ACTIVATIONS[layer.activation] if isinstance(layer, Dense) else None for layer in layers]
         self.linear = [activation is ACTIVATIONS["linear"] for activation in self.activations]
+        self.skipping = [skipping(layer) for layer in layers]
         self.warped = isinstance(layers[0], Warp)
         self.first = 1 if self.warped else 0  # the first layer after any warp
         self.rows = -1
@@ -44,17 +45,20 @@ class Tape:
     def _allocate(self, like: Array, rows: int) -> None:
         self.xp = namespace(like)
         self.rows = rows
-        self.values = []
+        self.values = []  # what the next layer reads: a layer's outputs, what skips it, and ones
         self.outputs = []
         self.slopes = []
+        self.pulls = []  # dL/d(values), until the first rows of it turn into the deltas
         self.deltas = []
-        for layer in self.layers:
-            room = empty_aligned((3 * layer.units + 1, rows), like)
+        for layer, skipped in zip(self.layers, self.skipping):
+            units, width = layer.units, layer.units + skipped
+            room = empty_aligned((2 * width + units + 1, rows), like)
             room[-1] = 1
-            self.deltas.append(room[: layer.units])
-            self.slopes.append(room[layer.units : 2 * layer.units])
-            self.outputs.append(room[2 * layer.units : -1])
-            self.values.append(room[2 * layer.units :])
+            self.pulls.append(room[:width])
+            self.deltas.append(room[:units])
+            self.slopes.append(room[width : width + units])
+            self.values.append(room[width + units :])
+            self.outputs.append(self.values[-1][:units])
 
     @property
     def sums(self) -> list[Array]:
@@ -74,6 +78,8 @@ class Tape:
             h = self.inputs[i]
             out = self.outputs[i]
             activation = self.activations[i]
+            if self.skipping[i]:
+                self.values[i][len(out) :] = h
             if self.linear[i]:
                 weights[i].dot(h, out)
             elif activation:
@@ -114,7 +120,7 @@ class Tape:
         for i in range(len(deltas) - 1, self.first - 1, -1):
             delta = deltas[i]
             if self.activations[i] is None:
-                below = deltas[i - 1]
+                below = self.pulls[i - 1]
                 below[0::2] = delta * self.slopes[i]
                 below[1::2] = delta - below[0::2]
                 continue
@@ -123,7 +129,9 @@ class Tape:
             if i:
                 # `matmul` reads the strided matrix where it lies, but is slow for an outer product.
                 product = xp.matmul if len(delta) > 1 else xp.dot
-                product(self.weights[i][:, :-1].T, delta, out=deltas[i - 1])
+                product(self.weights[i][:, :-1].T, delta, out=self.pulls[i - 1])
+                if self.skipping[i]:
+                    self.pulls[i - 1] += self.pulls[i][len(delta) :]
 
     def gradient(self, out: list[Array]) -> None:
         """After `backward`: write dL/dW, summed over the rows, into one matrix a layer."""
@@ -147,18 +155,20 @@ class Tape:
         """After `backward`: dL/d(inputs), (d, n)."""
         if self.warped:
             return self.deltas[0] * (1 + self.rates * self.outputs[0])
-        return self.weights[0][:, :-1].T @ self.deltas[0]
+        through = self.weights[0][:, :-1].T @ self.deltas[0]
+        return through + self.pulls[0][len(self.deltas[0]) :] if self.skipping[0] else through
 
     def tangent(self, direction: list[Array]) -> Array:
         """The rate (m, n) at which the outputs change as the weights move along `direction`."""
-        rate = direction[0] * self.warp_slopes if self.warped else direction[0] @ self.inputs[0]
+        rate = direction[0] * self.warp_slopes if self.warped else self.xp.zeros_like(self.inputs[0][:-1])
         for i, activation in enumerate(self.activations[self.first :], self.first):
             if activation is None:
                 rate = self._pool(i, rate, self.xp.empty_like(self.slopes[i]))
                 continue
+            own = direction[i] @ self.inputs[i]
             if i:
-                rate = self.weights[i][:, :-1] @ rate
-                rate += direction[i] @ self.inputs[i]
+                own += self.weights[i][:, :-1] @ rate
             if not self.linear[i]:
-                rate *= self.slopes[i]
+                own *= self.slopes[i]
+            rate = self.xp.concatenate([own, rate]) if self.skipping[i] else own
         return rate

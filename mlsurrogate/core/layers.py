@@ -16,11 +16,15 @@ LEAST_RATE = 1e-30  # stands in for 0: it changes no digit of the result, and a 
 
 @dataclass(frozen=True)
 class Dense:
-    """a = activation(W h + b). Its matrix is (units, inputs + 1), with the biases in the last column."""
+    """a = activation(W h + b). Its matrix is (units, inputs + 1), with the biases in the last column.
+
+    With `skip`, the next layer reads h too, after a. Then no unit is spent on merely handing a value on.
+    """
 
     inputs: int
     units: int
     activation: str = "linear"
+    skip: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,6 +91,11 @@ def warp(n: Any, rates: Array) -> Any:
 
 Layer = Dense | Pool | Warp
 POOLS = {"pa": "average", "pm": "max"}
+
+
+def skipping(layer: Layer) -> int:
+    """How many values skip this layer."""
+    return layer.inputs if isinstance(layer, Dense) and layer.skip else 0
 
 
 def _without_biases(layer: Dense, weights: Array) -> Array:

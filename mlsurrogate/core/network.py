@@ -9,8 +9,9 @@ from .activations import ACTIVATIONS
 from .arrays import Array, blocks
 from .backprop import Tape, inlet, matrices
 from .choices import check_choice
-from .layers import INITIALIZERS, POOLS, SIZE, STRAIGHT, Dense, Layer, Pool, Warp
+from .layers import INITIALIZERS, POOLS, SIZE, STRAIGHT, Dense, Layer, Pool, Warp, skipping
 
+BIAS = -1  # the source of a link that is a bias
 LAYER_VALUES = 2**13  # evaluated at once: buffers this small stay in the cache, and come without page faults
 
 
@@ -30,13 +31,15 @@ class Network:
         activation: str | Sequence[str] = "tanh",
         rng: "np.random.Generator | int" = 0,
         initializer: str = "scaled",
+        skips: int = 0,
     ) -> "Network":
         """Start a network such as `Network.random(5, [8, "pa", 3])`.
 
         A single activation is for the hidden layers, and the last is then linear; a list names every dense layer.
+        What the first `skips` layers read, the next one reads too.
         """
         check_choice("initializer", initializer, INITIALIZERS)
-        stack = lay_out(inputs, layers, activation)
+        stack = lay_out(inputs, layers, activation, skips)
         generator = np.random.default_rng(rng)
         drawn = [INITIALIZERS[initializer](layer, generator).ravel() for layer in stack if isinstance(layer, Dense)]
         weights = np.concatenate(drawn)
@@ -48,7 +51,7 @@ class Network:
     ) -> "Network":
         """Join one matrix for each layer, as `matrices` gives them. Dense layers take their shapes from these."""
         shaped = tuple(
-            Dense(w.shape[1] - 1, w.shape[0], layer.activation) if isinstance(layer, Dense) else layer
+            replace(layer, inputs=w.shape[1] - 1, units=w.shape[0]) if isinstance(layer, Dense) else layer
             for layer, w in zip(layers, weights)
         )
         flat = np.concatenate([w.ravel() for w in weights])
@@ -67,6 +70,50 @@ class Network:
     def n_links(self) -> int:
         """The number of live weights and biases. The rates of a warp do not count."""
         return int(np.count_nonzero(self.unwarped()[0].mask))
+
+    @property
+    def skips(self) -> int:
+        """The number of layers that values skip."""
+        return sum(isinstance(layer, Dense) and layer.skip for layer in self.layers)
+
+    def ends(self) -> tuple[Array, Array]:
+        """The source and the target of each weight. The inputs are numbered first, and then the units in turn.
+
+        A warp leaves each input its number, so its weight has that number at both ends.
+        """
+        sources = np.full(self.weights.size, BIAS)
+        targets = np.empty_like(sources)
+        read, count = np.arange(self.inputs), self.inputs
+        for layer, source, target in zip(self.layers, self.matrices(sources), self.matrices(targets)):
+            if isinstance(layer, Warp):
+                source[:, 0] = target[:, 0] = read
+                continue
+            units = count + np.arange(layer.units)
+            source[:, :-1] = read
+            target[...] = units[: len(target), None]
+            read = np.append(units, read[: skipping(layer)])
+            count += layer.units
+        return sources, targets
+
+    @property
+    def reads(self) -> Array:
+        """Which inputs have a live link to a unit."""
+        sources, targets = self.ends()
+        return np.isin(np.arange(self.inputs), sources[self.mask & (sources != targets)])
+
+    def part(self, kept: Array) -> "tuple[Network, Array]":
+        """The network of just the inputs and units in the mask `kept`, numbered as by `ends`; and its weights' mask."""
+        layers: list[Layer] = []
+        width, start = int(kept[: self.inputs].sum()), self.inputs
+        for layer in self.layers:
+            layers.append(replace(layer, inputs=width))
+            if isinstance(layer, Dense):
+                layers[-1] = replace(layer, inputs=width, units=int(kept[start : start + layer.units].sum()))
+            width = layers[-1].units + skipping(layers[-1])
+            start += 0 if isinstance(layer, Warp) else layer.units
+        sources, targets = self.ends()
+        own = kept[targets] & (kept[sources] | (sources == BIAS))
+        return Network(tuple(layers), self.weights[own], self.mask[own]), own
 
     def warped(self, rates: Array | float = STRAIGHT, live: Array | None = None) -> "Network":
         """This network behind a `Warp`, in place of any that it has. Without a live rate there is no such layer.
@@ -113,10 +160,13 @@ class Network:
         layers = self.unwarped()[0].layers
         widths = (f"p{layer.kind[0]}" if isinstance(layer, Pool) else str(layer.units) for layer in layers)
         used = dict.fromkeys(layer.activation for layer in self.layers if isinstance(layer, Dense))
-        return f"{'-'.join([str(self.inputs), *widths])} {'/'.join(a for a in used if a != 'linear') or 'linear'}"
+        names = "/".join(name for name in used if name != "linear") or "linear"
+        return f"{'-'.join([str(self.inputs), *widths])} {names}{' with skips' if self.skips else ''}"
 
 
-def lay_out(inputs: int, layers: Sequence[int | str], activation: str | Sequence[str]) -> tuple[Layer, ...]:
+def lay_out(
+    inputs: int, layers: Sequence[int | str], activation: str | Sequence[str], skips: int = 0
+) -> tuple[Layer, ...]:
     """Turn a list of widths and pools into layers, or raise an error that points at the wrong entry."""
     dense = sum(not isinstance(entry, str) for entry in layers)
     if not len(layers) or isinstance(layers[-1], str):
@@ -135,8 +185,8 @@ def lay_out(inputs: int, layers: Sequence[int | str], activation: str | Sequence
                 raise ValueError(f"layers[{i}] = {entry!r} pools pairs, but the width before it is {inputs}")
             stack.append(Pool(inputs, POOLS[entry]))
         elif isinstance(entry, int | np.integer) and not isinstance(entry, bool) and entry > 0:
-            stack.append(Dense(inputs, int(entry), names.pop(0)))
+            stack.append(Dense(inputs, int(entry), names.pop(0), skip=i < min(skips, len(layers) - 1)))
         else:
             raise ValueError(f"layers[{i}] = {entry!r} is neither a positive width nor a pool ('pa' or 'pm')")
-        inputs = stack[-1].units
+        inputs = stack[-1].units + skipping(stack[-1])
     return tuple(stack)

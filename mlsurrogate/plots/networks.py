@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from ..core import Dense, Network, Pool, Transform
 from ..core.arrays import Array
 from ..core.choices import check_number
+from ..core.layers import skipping
 from ..core.maps import Direct
 from ..inspection import built, position
 from ..model import Member, Selection, Stack
@@ -83,25 +84,26 @@ def _own_entries(member: Member, inputs: Transform) -> Array:
 
 def _draw_links(ax: Axes, net: Network, heights: list[Array], weighted: bool) -> list[Array]:
     """Return which units of each layer have a link onward. The outputs all count."""
-    live: list[Any] = []
-    for depth, (layer, matrix) in enumerate(zip(net.layers, net.matrices())):
+    places = np.column_stack([np.repeat(np.arange(len(heights)), list(map(len, heights))), np.concatenate(heights)])
+    live = places[:, 0] == len(net.layers)
+    read = np.arange(net.inputs)
+    for depth, (layer, matrix) in enumerate(zip(net.layers, net.matrices()), 1):
         dense = isinstance(layer, Dense)
         weights = matrix[:, :-1] if dense else np.repeat(np.eye(layer.units), 2, axis=1)
-        live.append(weights.any(axis=0))
+        units = np.flatnonzero(places[:, 0] == depth)
+        live[read] |= weights.any(axis=0)
         target, source = np.nonzero(weights)
         strongest = np.argsort(np.abs(weights[target, source]))[-MOST_LINKS:]
         target, source = target[strongest], source[strongest]
         w = weights[target, source]
-        starts = np.full(len(source), depth)
         size = np.abs(w) / np.abs(w).max(initial=0)
         crowding = min(1, np.sqrt(150 / max(len(w), 1)))
-        lines = np.array([[starts, heights[depth][source]], [starts + 1, heights[depth + 1][target]]]).transpose(
-            2, 0, 1
-        )
+        lines = np.stack([places[read[source]], places[units[target]]], axis=1)
         colours = np.where(w > 0, *COLOURS.values()).tolist() if dense and weighted else "0.6"
         thickness = crowding * (0.3 + 2.2 * size) if dense and weighted else 1.0
         ax.add_collection(LineCollection(list(lines), colors=colours, linewidths=thickness, alpha=0.7))
-    return [*live, np.ones(net.outputs, dtype=bool)]
+        read = np.append(units, read[: skipping(layer)])
+    return [live[places[:, 0] == depth] for depth in range(len(heights))]
 
 
 def _write_names(ax: Axes, end: Transform, names: Sequence[str], depth: int, heights: Array, rates: Array) -> None:

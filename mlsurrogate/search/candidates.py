@@ -21,6 +21,7 @@ SCREENED = 24  # inputs that a small stack reads when there are too many
 MANY_INPUTS = 12
 FEW_INPUTS = 8
 TREND_DEGREE = 8
+SMALL_CAP = 20_000  # links, below which a model is meant for a small device
 
 # Recipes that are solved outright, and the most inputs for which each is tried.
 SOLVED: dict[str, tuple[Recipe, int]] = {
@@ -38,12 +39,11 @@ OTHER_KERNELS = ("matern52", "gaussian product", "matern52 product", "matern32",
 
 # The activations of the hidden layers.
 SHAPES = {
-    "soft": (SOFT, SOFT, SOFT),
-    "sine inside": (SOFT, SINE, SOFT),
-    "deep": (SOFT, SOFT, SOFT, SOFT, SOFT),
-    "tanh": (TANH, TANH, TANH),
+    "soft": (SOFT,) * 4,
+    "deep": (SOFT,) * 7,
+    "sine inside": (SOFT, SINE, SOFT, SOFT),
     "sine first": (SINE, SOFT, SOFT),
-    "tanh last": (SOFT, SOFT, SOFT, TANH),
+    "tanh": (TANH, TANH, TANH),
 }
 
 # Wide stacks for rough data: the arguments of `Starts.wide`.
@@ -125,7 +125,8 @@ def stack(
     problem = search.problem
     screen = SCREENED if problem.features.wide else 0
     warps = problem.features.warps[features][: screen or None]
-    recipe = search.starts.small(warps, hidden, links, problem.targets[target].normalizer if cliff else None)
+    ending = problem.targets[target].normalizer if cliff else None
+    recipe = search.starts.small(warps, hidden, links, ending, _skips(search))
     return replace(search.candidate(name, recipe, features, target), screen=screen)
 
 
@@ -133,17 +134,17 @@ def map_probes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
     """A tiny stack under each choice of maps."""
     inputs = min(len(maps[0][0]), SCREENED if search.problem.features.wide else 10**9)
     links = min(search.links_supported, 7 * (inputs + 9 + search.problem.outputs))
-    return [stack(search, "probe", (SOFT, SOFT), links, each) for each in maps]
+    return [stack(search, "probe", (SOFT, SOFT, SOFT), links, each) for each in maps]
 
 
 def shapes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
-    """Stacks of each shape under the first of these maps, and the last under the second."""
+    """Stacks of each shape under the first of these maps, and one under others."""
     problem, (features, _) = search.problem, maps[0]
     inputs = SCREENED if problem.features.wide else len(features)
     links = min(search.tuning.first_links, 100 + 200 * search.usual)
     links = min(max(links, 8 * (inputs + problem.outputs)), search.links_supported)
     found = [stack(search, name, hidden, links, maps[0]) for name, hidden in SHAPES.items()]
-    found[-1] = stack(search, found[-1].name, SHAPES[found[-1].name], links, maps[min(1, len(maps) - 1)])
+    found.insert(2, stack(search, "other maps", SHAPES["soft"], links, _other_maps(search, maps)))
     if inputs >= MANY_INPUTS:  # each direction in which they act needs a unit of its own
         found.insert(2, stack(search, "shallow", (SOFT,), min(2 * links, search.links_supported), maps[0]))
     signed = [each for each in maps[:3] if isinstance(problem.targets[each[1]].maps[0], Asinh)]
@@ -152,6 +153,13 @@ def shapes(search: Search, maps: Sequence[Maps]) -> list[Candidate]:
         for each in [signed[0], (problem.features.subsets[0], signed[0][1])] * 2:
             found.insert(1, stack(search, "cliff", (SOFT, SOFT), 0.6 * links, each, cliff=True))
     return found
+
+
+def _other_maps(search: Search, maps: Sequence[Maps]) -> Maps:
+    """Every input both with and without a log, which only a larger stack can make use of; or else the second best."""
+    (features, target), offered = maps[0], search.problem.features
+    most = offered.on_columns_of(max(offered.subsets, key=len), features)
+    return (most, target) if len(most) > len(features) else maps[min(1, len(maps) - 1)]
 
 
 def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
@@ -164,7 +172,9 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
 
     def small(name: str, hidden: tuple[str, ...], links: float, screen: int = 0) -> Candidate:
         straight = 0 * problem.features.warps[features][: screen or None] > 0  # a warp would magnify a far-out row
-        recipe = replace(search.starts.small(straight, hidden, links), rows=12_000)
+        recipe = replace(
+            search.starts.small(straight, hidden, links, skips=_skips(search) and len(hidden) > 2), rows=12_000
+        )
         return Candidate(
             name,
             replace(recipe, most_steps=80) if search.settings.trainer is None else recipe,
@@ -195,14 +205,21 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
         return found + ([partial(wide, "wide decayed")] if ours and len(features) < len(problem) else [])
     two = partial(small, "small", (TANH, TANH), min(size(14, 2, len(features), 0.5), 400))
     one = partial(small, "shallow", (SOFT,), size(10, 1, len(features), 0.33))
+    deep = partial(small, "deep", SHAPES["soft"], min(0.5 * search.links_supported, 300))
     if not ours or len(problem) < 40:
         return [one, two]
     found = [partial(wide, name) for name in WIDE]
     if 0.7 * search.cost(two()) < work:
         found[1:1] = [one, two]
+    found.insert(1, deep)
     return found
 
 
 def free(search: Search) -> bool:
     """Whether the user has left the kind of member to the search."""
     return search.settings.activation is None and search.settings.trainer is None
+
+
+def _skips(search: Search) -> bool:
+    """A small device is likely to run the model in integers, which needs a plain stack."""
+    return free(search) and search.cap >= SMALL_CAP

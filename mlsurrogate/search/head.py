@@ -8,7 +8,7 @@ import numpy as np
 
 from ..training.surgery import activations
 from . import candidates
-from .candidates import Maps, best_maps, free
+from .candidates import SMALL_CAP, Maps, best_maps, free
 from .correction import corrections
 from .designed import train_design
 from .distilling import distil
@@ -23,7 +23,6 @@ from .stacks import Descent
 from .state import Search, Stage
 
 JOINT_OUTPUTS = 30  # beyond which one head's outputs are too many for Levenberg-Marquardt
-SMALL_CAP = 20_000  # links, below which the members of cross-validation have no room
 SCREENING_ROWS = 400  # left-out rows on which cross-validated candidates are compared before the best get every fold
 
 
@@ -95,10 +94,10 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
     # The kind that leads goes on first, and the others get what work it leaves.
     leaders = search.ranked([*polynomials[:1], *processes[:1], *stacks[:1]])
     for fit in leaders:
-        if fit not in stacks:
+        if not isinstance(fit.candidate.recipe, Descent):
             yield from promote(search, fit, min(search.tuning.promotion * search.usual, search.left))
         elif not _finished(search):
-            stacks = [(yield from _refine_stack(search, fit))]
+            stacks = [(yield from _refine_stacks(search, stacks))]
     if stacks and not _finished(search):
         yield from _restart_stacks(search, stacks[0], maps)
     if classical and small and not search.meets_goal():  # a process is large, so here it is the last resort
@@ -161,12 +160,12 @@ def _reordered(fits: Sequence[Fit], maps: list[Maps]) -> list[Maps]:
     return first + [(f, t) for f, t in maps if not any(t == target and np.array_equal(f, own) for own, target in first)]
 
 
-def _refine_stack(search: Search, fit: Fit) -> Stage[Fit]:
-    """Refine the winner of the race, and settle which inputs it needs."""
+def _refine_stacks(search: Search, stacks: list[Fit]) -> Stage[Fit]:
+    """Refine the winners of the race, and settle which inputs the best needs."""
     work = search.tuning.round * search.usual
-    fit = yield from refine(search, fit)
+    fit = yield from refine(search, stacks)
     wider = yield from reconnect(search, fit, work)
-    return (yield from (trim(search, fit, work / 2) if wider is fit else refine(search, wider)))
+    return (yield from (trim(search, fit, work / 2) if wider is fit else refine(search, [wider])))
 
 
 def _restart_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
@@ -179,7 +178,7 @@ def _restart_stacks(search: Search, best: Fit, maps: list[Maps]) -> Stage[None]:
         if 2 * search.cost(starts[0]) > search.left:
             break
         fits = yield from race(search, starts, min(3 * tuning.round * search.usual, search.left))
-        best = search.ranked([best, (yield from refine(search, fits[0]))])[0]
+        best = search.ranked([best, (yield from refine(search, fits))])[0]
         failures = 0 if search.result.estimate.score < 0.95 * before else failures + 1
     if best.links > search.cap or (search.target is not None and search.meets_goal(best.estimate)):
         yield from shrink(search, best)
@@ -202,7 +201,7 @@ def _restarts(search: Search, best: Fit, maps: list[Maps]) -> list[Candidate]:
     choices += [(features.on_columns_of(subset, best.candidate.features), target) for subset, target in maps[:3]]
     found = []
     for k in range(6):
-        hidden = own if k % 3 == 0 else (candidates.SOFT,) * max(len(own), 2 + k % 3)
+        hidden = own if k % 3 == 0 else (candidates.SOFT,) * max(len(own), 3 + k % 3)
         chosen = choices[0 if cliff or k == 0 else search.rng.integers(len(choices))]
         found.append(candidates.stack(search, best.candidate.name, hidden, best.links, chosen, cliff))
     return found
@@ -235,11 +234,13 @@ def _cross_validated(search: Search) -> Stage[None]:
     entries = yield from cross(search, entries, first, work)
     if entries[0].mean(search).score > 1.4 * search.result.estimate.score:
         return
+    finalists = _finalists(search, entries, (until - search.spent) / max(len(folds) - first, 1))
     kept = None if problem.features.wide else needed_inputs(search, entries[0].fits[0])
     if kept is not None:
-        (fewer,) = yield from cross(search, [Crossed(partial(_of_inputs, entries[0].entry, kept))], first, work)
-        entries = [fewer] if fewer.mean(search).score < 1.02 * entries[0].mean(search).score else entries
-    finalists = _finalists(search, entries, (until - search.spent) / max(len(folds) - first, 1))
+        winner, *others = (Crossed(partial(_of_inputs, each.entry, kept)) for each in finalists)
+        (winner,) = yield from cross(search, [winner], first, work)
+        if winner.mean(search).score < 1.02 * entries[0].mean(search).score:
+            finalists = yield from cross(search, [winner, *others], first, work)
     each = sum(entry.fits[0].work for entry in finalists) + 1e-9
     count = min(
         len(folds), first + (until - search.spent) / each + 0.5, search.cap / max(finalists[0].fits[0].links, 1)

@@ -14,7 +14,7 @@ from .gradients import Gradients
 from .mapping import Features
 from .tuning import Tuning
 
-SMOOTHING = 0.02  # of class targets, which keeps the logits finite where classes separate
+SMOOTHING = 0.003  # of class targets, which keeps the logits finite where classes separate
 TEMPERATURES = np.geomspace(0.01, 10, 37)
 ABSURD = 1e3  # the error, in spreads, of a prediction that has no finite value
 

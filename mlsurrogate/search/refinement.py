@@ -1,6 +1,7 @@
 """Making the most of a fit that has won a race: more training, rows and units, and fewer inputs."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,42 +18,82 @@ EFFECT_ROWS = 1000
 STARVED = 6  # a fit this many times better on its own rows than on others lacks rows, not training
 
 
-def refine(search: Search, fit: Fit) -> Stage[Fit]:
-    """Train a stack round by round, with more rows or units as it needs them, until it stalls. Return its best."""
-    tuning, best, stalls = search.tuning, fit, 0
-    grew = quick = False
-    while stalls < 2 and search.left > tuning.round * search.usual / 2:
+@dataclass(frozen=True, eq=False)
+class _Line:
+    """One stack's course of training."""
+
+    latest: Fit
+    best: Fit
+    stalls: int = 0
+    may_grow: bool = True
+
+
+def refine(search: Search, fits: Sequence[Fit]) -> Stage[Fit]:
+    """Train stacks round by round, with more rows or units as each needs them, until they stall. Return the best.
+
+    Those that keep up with the leader go on beside it: each goes astray in other corners, so their mean is better.
+    """
+    tuning, best = search.tuning, fits[0]
+    lines = [_Line(fit, fit) for fit in fits[: tuning.lines] if isinstance(fit.candidate.recipe, Descent)]
+    while search.left > tuning.round * search.usual / 2:
         if search.meets_goal(best.estimate) or (search.meets_goal() and search.target is None):
             break
-        recipe = fit.candidate.recipe
-        if not isinstance(recipe, Descent):
+        lines = [line for line in lines if line.stalls < 2 and (line.best is best or _keeps_up(search, line.best))]
+        if not lines:
             break
-        rough = fit.estimate.at_rows > tuning.rough
-        overfits = fit.estimate.at_rows > (tuning.overfit**0.3 if rough else tuning.overfit) * fit.fitted
-        lacks_rows = fit.rows < min(search.rows, MOST_ROWS)
-        if lacks_rows and (overfits or stalls or 2 * fit.rows > search.rows / 2):
-            recipe = _if_affordable(search, replace(recipe, rows=2 * fit.rows), recipe)
-        grew = not (overfits or grew or quick)
-        if grew:
-            recipe = _if_affordable(search, recipe.grown(tuning.growth, search.rng), recipe)
-        onward = replace(fit.candidate, recipe=_for_a_round(recipe))
-        work = min(max(tuning.round * search.usual, 0.8 * search.cost(onward)), search.left)
-        (fit,) = yield from search.run([search.task(onward, work)])
-
-        gained = fit.score < (tuning.progress**0.25 if rough else tuning.progress) * best.score
-        quick = fit.score < tuning.progress**3 * best.score  # then more units would only make each step dearer
-        starved = fit.score > STARVED * fit.fitted and not lacks_rows
-        stalls = 0 if gained else 1 if lacks_rows and not rough else stalls + 1 + starved
-        if rough and fit.score < tuning.progress**0.6 * best.score and fit.score < 2 * search.result.estimate.score:
-            search.overtime = tuning.overtime * search.usual if search.cap == np.inf else 0.0  # hard, and not noisy
-        if fit.score < best.score:
-            search.offer([fit], instead_of=[best])
-            best = fit
-        trained = isinstance(fit.candidate.recipe, Descent) and fit.candidate.recipe.progress.steps > 200
-        hopeless = trained and fit.score > tuning.hopeless * search.result.estimate.score and starved
-        if hopeless or (fit.reason in ("exact", "diverged") and not lacks_rows):
-            break
+        onward = [_next_round(search, line) for line in lines]
+        work = [max(tuning.round * search.usual, 0.8 * search.cost(candidate)) for candidate in onward]
+        share = min(search.left / sum(work), 1)
+        trained = yield from search.run([search.task(each, share * own) for each, own in zip(onward, work)])
+        lines = [_after_round(search, line, fit) for line, fit in zip(lines, trained)]
+        best = min([best, *(line.best for line in lines)], key=lambda fit: fit.score)
     return best
+
+
+def _keeps_up(search: Search, fit: Fit) -> bool:
+    """Where a stack still misses its own rows widely, all work is better spent on the leader."""
+    precise = fit.estimate.at_rows < search.tuning.rough
+    return precise and fit.score < search.tuning.trailing * search.result.estimate.score
+
+
+def _next_round(search: Search, line: _Line) -> Candidate:
+    tuning, fit, recipe = search.tuning, line.latest, line.latest.candidate.recipe
+    assert isinstance(recipe, Descent)
+    rough = fit.estimate.at_rows > tuning.rough
+    overfits = fit.estimate.at_rows > (tuning.overfit**0.3 if rough else tuning.overfit) * fit.fitted
+    if _lacks_rows(search, fit) and (overfits or line.stalls or 4 * fit.rows > search.rows):
+        recipe = _if_affordable(search, replace(recipe, rows=2 * fit.rows), recipe)
+    if line.may_grow and not overfits:
+        recipe = _if_affordable(search, recipe.grown(tuning.growth, search.rng), recipe)
+    return replace(fit.candidate, recipe=_for_a_round(recipe))
+
+
+def _after_round(search: Search, line: _Line, fit: Fit) -> _Line:
+    tuning, best, recipe = search.tuning, line.best, fit.candidate.recipe
+    assert isinstance(recipe, Descent)
+    rough, lacks_rows = line.latest.estimate.at_rows > tuning.rough, _lacks_rows(search, line.latest)
+    starved = fit.score > STARVED * fit.fitted and not lacks_rows
+    hopeless = starved and recipe.progress.steps > 200 and fit.score > tuning.hopeless * search.result.estimate.score
+    if hopeless or (fit.reason in ("exact", "diverged") and not lacks_rows):
+        stalls = 2
+    elif fit.score < (tuning.progress**0.25 if rough else tuning.progress) * best.score:
+        stalls = 0
+    elif lacks_rows and not rough:
+        stalls = 1
+    else:
+        stalls = line.stalls + (2 if starved else 1)
+    if rough and fit.score < tuning.progress**0.6 * best.score and fit.score < 2 * search.result.estimate.score:
+        search.overtime = tuning.overtime * search.usual if search.cap == np.inf else 0.0  # hard, and not noisy
+    quick = fit.score < tuning.progress**3 * best.score  # then more units would only make each step dearer
+    may_grow = not quick and fit.links <= line.latest.links
+    if fit.score >= best.score:
+        return _Line(fit, best, stalls, may_grow)
+    search.offer([fit], instead_of=[best])
+    return _Line(fit, fit, stalls, may_grow)
+
+
+def _lacks_rows(search: Search, fit: Fit) -> bool:
+    return fit.rows < min(search.rows, MOST_ROWS)
 
 
 def promote(search: Search, fit: Fit, work: float) -> Stage[None]:
@@ -106,8 +147,7 @@ def reconnect(search: Search, fit: Fit, work: float) -> Stage[Fit]:
     features, recipe, offered = fit.candidate.features, fit.candidate.recipe, search.problem.features
     columns = offered.transform.columns
     absent = offered.subsets[0][~np.isin(columns[offered.subsets[0]], columns[features])]
-    exact = fit.estimate.at_rows < search.tuning.rough / 10
-    if not (absent.size and exact and isinstance(recipe, Descent)) or search.meets_goal() or offered.wide:
+    if not (absent.size and isinstance(recipe, Descent)) or search.meets_goal() or offered.wide:
         return fit
     onward = replace(fit.candidate, recipe=recipe.with_inputs(len(absent)), features=np.append(features, absent))
     (wider,) = yield from search.run([search.task(onward, max(work, search.cost(onward)))])

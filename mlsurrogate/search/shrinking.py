@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import warp
 from ..training.gauss_newton import Linearization
-from ..training.surgery import compacted, lifelines, live_inputs, pruned, with_inputs
+from ..training.surgery import compacted, lifelines, pruned, with_inputs
 from .fitting import Candidate, Fit
 from .stacks import Descent
 from .state import Search, Stage
@@ -54,7 +54,7 @@ def _pruned(search: Search, fit: Fit, count: int) -> Candidate | None:
     network = compacted(pruned(old, root.T @ root, count, np.zeros_like(old.mask) if disconnect else lifelines(old)))
     if network.n_links >= old.n_links:
         return None
-    kept = np.flatnonzero(live_inputs(network) | (not disconnect))
-    smaller = recipe.reshaped(with_inputs(network, np.arange(old.inputs), kept).warped(rates[kept]), kept)
+    kept = np.flatnonzero(network.reads | (not disconnect))
+    smaller = recipe.reshaped(with_inputs(network, kept).warped(rates[kept]), kept)
     smaller = replace(smaller, rows=ROWS, most_steps=10**4 if known is None else 80)
     return replace(candidate, recipe=smaller, features=candidate.features[kept])

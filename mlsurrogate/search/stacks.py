@@ -16,7 +16,7 @@ from ..training import Adam, LevenbergMarquardt, Progress, Soap, Trainer
 from ..training.first_order import FirstOrder
 from ..training.levenberg import CountedProgress, penalty_groups
 from ..training.posterior import Posterior
-from ..training.surgery import FIRST_SIZE, activations, hidden_widths, widened, width_for, with_inputs
+from ..training.surgery import FIRST_SIZE, activations, hidden_widths, widened, width_for, with_inputs, with_more_inputs
 from . import work as costs
 from .recipes import Lesson, Outcome, Recipe
 
@@ -59,17 +59,13 @@ class Descent(Recipe):
 
     def of_inputs(self, kept: Array) -> "Descent":
         plain, rates = self.network.unwarped()
-        return self.reshaped(with_inputs(plain, np.arange(plain.inputs), kept).warped(rates[kept]), kept)
+        return self.reshaped(with_inputs(plain, kept).warped(rates[kept]), kept)
 
     def with_inputs(self, more: int) -> "Descent":
         """With further inputs after its own, which have no effect yet."""
         plain, rates = self.network.unwarped()
-        own = np.arange(plain.inputs)
-        network = with_inputs(plain, own, np.arange(plain.inputs + more))
-        network.matrices(network.mask)[0][:, plain.inputs : -1] = True
-        return self.reshaped(
-            network.warped(np.append(rates, np.zeros(more))), np.append(own, np.zeros(more, dtype=int))
-        )
+        network = with_more_inputs(plain, more).warped(np.append(rates, np.zeros(more)))
+        return self.reshaped(network, np.append(np.arange(plain.inputs), np.zeros(more, dtype=int)))
 
     def grown(self, factor: float, rng: "np.random.Generator") -> "Descent":
         plain, rates = self.network.unwarped()
@@ -147,16 +143,18 @@ class Starts:
     regression: bool
     rng: "np.random.Generator"
 
-    def small(self, warps: Array, hidden: tuple[str, ...], links: float, cliff: Normalizer | None = None) -> Descent:
+    def small(
+        self, warps: Array, hidden: tuple[str, ...], links: float, cliff: Normalizer | None = None, skips: bool = False
+    ) -> Descent:
         """A stack of about so many links for Levenberg-Marquardt, or for the user's trainer."""
         settings, depth = self.settings, len(hidden)
-        while depth > 1 and width_for(len(warps), self.outputs, depth, links) < 4:
+        while depth > 1 and width_for(len(warps), self.outputs, depth, links, skips) < (2 if skips else 4):
             depth -= 1
-        widths = [max(width_for(len(warps), self.outputs, depth, links), 2)] * depth
+        widths = [max(width_for(len(warps), self.outputs, depth, links, skips), 2)] * depth
         names = [self._activation(name) for name in hidden[:depth]]
         if cliff is not None:
             widths, names = [*widths, *CLIFF.values()], [*names, *CLIFF]
-        network = self._random(len(warps), widths, names)
+        network = self._random(len(warps), widths, names, depth if skips else 0)
         trainer = settings.trainer or LevenbergMarquardt(initial_penalty=settings.initial_beta_reg)
         if cliff is not None:  # the normalized asinh of the difference of the exponentials
             difference, last = network.matrices()[-2:]
@@ -197,8 +195,9 @@ class Starts:
     def _activation(self, ours: str) -> str:
         return self.settings.activation if isinstance(self.settings.activation, str) else ours
 
-    def _random(self, inputs: int, widths: list[int], names: list[str]) -> Network:
-        return Network.random(inputs, [*widths, self.outputs], [*names, "linear"], self.rng, self.settings.initializer)
+    def _random(self, inputs: int, widths: list[int], names: list[str], skips: int = 0) -> Network:
+        layers = [*widths, self.outputs]
+        return Network.random(inputs, layers, [*names, "linear"], self.rng, self.settings.initializer, skips)
 
 
 def make_waves(network: Network, frequency: float, rng: "np.random.Generator") -> None:

@@ -51,6 +51,8 @@ class Tuning:
     overfit: float = 3.0  # the ratio of left-out to fitted error from which a stack needs rows, not units
     in_reach: float = 4.0  # times the best error, within which a polynomial or a process gets more work
     hopeless: float = 20.0  # times the best error, at which a stack is given up
+    lines: int = 2  # stacks that are refined side by side
+    trailing: float = 2.5  # times the best error, at which such a stack is left behind
     restarts: int = 4  # in a row without a gain
 
 

@@ -105,11 +105,14 @@ class Validator:
         trained = self.scored[self.scored < count]
         samples = self.problem.samples(features[:0], target, trained)
         root_weight = np.sqrt(self.problem.weight[trained, None])
+        # Linearized, a stack can seem to miss a row without bound, which its units would not let it.
+        most = np.ptp(samples.y, axis=0) if isinstance(member, Stack) and len(trained) else np.inf
         for i, labels in enumerate(self.partitions):
             wanted = np.isin(labels[:count], labels[trained])
             residuals, variances = smoother.left_out(np.where(wanted, labels[:count], -1))
             leak = _leak(self.layout.axes[i - 1].count) if i and isinstance(member, Stack) else 1.0
-            evidence.predictions[i, : len(trained)] = samples.y + leak * residuals[trained] / root_weight
+            misses = leak * residuals[trained] / root_weight
+            evidence.predictions[i, : len(trained)] = samples.y + misses.clip(-most, most)
             evidence.variances[i, : len(trained)] = variances[trained] / root_weight**2
         by_formula = len(trained) / (len(trained) + unseen.sum())
         # The best of e^c fits that are equally good seems better by the factor e^(c / groups).

@@ -176,7 +176,9 @@ def penalty_groups(network: Network) -> Array:
     matrices = network.matrices(groups)[-depth:]
     for i, matrix in enumerate(matrices):
         matrix[...] = i
-    matrices[0][:, :-1] = depth + np.arange(network.inputs)
+    sources, targets = network.ends()
+    from_inputs = (sources >= 0) & (sources < network.inputs) & (sources != targets)
+    groups[from_inputs] = depth + sources[from_inputs]
     return groups
 
 

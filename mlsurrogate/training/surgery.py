@@ -6,14 +6,17 @@ import numpy as np
 
 from ..core import ACTIVATIONS, Dense, Network
 from ..core.arrays import Array
-from ..core.layers import INITIALIZERS
+from ..core.network import BIAS
 
 FIRST_SIZE = 0.5  # of the usual initial weights: a start close to linear ends smoother
 
 
-def width_for(inputs: int, outputs: int, depth: int, links: float) -> int:
+def width_for(inputs: int, outputs: int, depth: int, links: float, skips: bool = False) -> int:
     """The widest `depth` hidden layers that stay within `links`, or 1."""
-    a, b, c = depth - 1, inputs + depth + outputs, outputs - min(links, 1e9)
+    if skips:
+        a, b, c = depth * (depth - 1) / 2, depth * (inputs + 1 + outputs), outputs * (inputs + 1) - min(links, 1e9)
+    else:
+        a, b, c = depth - 1, inputs + depth + outputs, outputs - min(links, 1e9)
     return max(1, int(-c / b if a == 0 else (np.sqrt(max(b * b - 4 * a * c, 0)) - b) / (2 * a)))
 
 
@@ -25,68 +28,74 @@ def activations(network: Network) -> list[str]:
     return [layer.activation for layer in network.layers if isinstance(layer, Dense)]
 
 
+def _random_like(network: Network, inputs: int, widths: Sequence[int], rng: "np.random.Generator | int") -> Network:
+    return Network.random(inputs, [*widths, network.outputs], activations(network), rng, skips=network.skips)
+
+
 def widened(network: Network, widths: Sequence[int], rng: "np.random.Generator") -> Network:
-    """Add hidden units without changing the function: nothing reads a new unit yet."""
-    weights, masks, inputs = [], [], network.inputs
-    pieces = zip(network.matrices(), network.matrices(network.mask), activations(network), [*widths, network.outputs])
-    for old, old_mask, activation, units in pieces:
-        new = FIRST_SIZE * INITIALIZERS["scaled"](Dense(inputs, units, activation), rng)
-        mask, kept = np.ones(new.shape, dtype=bool), np.append(np.arange(old.shape[1] - 1), inputs)
-        new[: len(old)] = 0
-        new[: len(old), kept], mask[: len(old), kept] = old, old_mask
-        weights.append(new)
-        masks.append(mask)
-        inputs = units
-    return Network.from_matrices(network.layers, weights, masks)
+    """Add hidden units without changing the function: no old unit reads a new one yet."""
+    wider = _random_like(network, network.inputs, widths, rng)
+    old_units = [np.arange(new.units) < old.units for old, new in zip(network.layers, wider.layers)]
+    old = np.concatenate([np.ones(network.inputs, dtype=bool), *old_units])
+    weights = FIRST_SIZE * wider.weights * ~old[wider.ends()[1]]
+    return _holding(wider.with_weights(weights), old, network)
 
 
-def rewired(network: Network, old: Array, new: Array, flat: Array | None = None) -> Array:
-    """Lay the weights, or a vector like them, out for inputs `new` instead of `old`. Inputs it lacks get zero."""
-    flat = network.weights if flat is None else flat
-    first = network.matrices(flat)[0]
-    matrix = np.zeros((len(first), len(new) + 1, *flat.shape[1:]), dtype=flat.dtype)
-    _, had, has = np.intersect1d(old, new, return_indices=True)
-    matrix[:, has], matrix[:, -1] = first[:, had], first[:, -1]
-    return np.concatenate(
-        [matrix.reshape(len(first) * (len(new) + 1), *flat.shape[1:]), flat[network.layers[0].size :]]
-    )
+def with_more_inputs(network: Network, count: int) -> Network:
+    """Add inputs after the others. Their links are live, and zero."""
+    wider = _random_like(network, network.inputs + count, hidden_widths(network), 0)
+    nodes = np.arange(wider.inputs + sum(layer.units for layer in wider.layers))
+    return _holding(wider.with_weights(0 * wider.weights), (nodes < network.inputs) | (nodes >= wider.inputs), network)
 
 
-def with_inputs(network: Network, old: Array, new: Array) -> Network:
-    """The network reading inputs `new` instead of `old`. An input that goes is held at zero."""
-    first = Dense(len(new), network.layers[0].units, activations(network)[0])
-    return Network((first, *network.layers[1:]), rewired(network, old, new), rewired(network, old, new, network.mask))
+def _holding(whole: Network, nodes: Array, part: Network) -> Network:
+    """The whole, with the weights of `part` between these inputs and units."""
+    weights, mask, own = whole.weights.copy(), whole.mask.copy(), whole.part(nodes)[1]
+    weights[own] = part.weights
+    mask[own] = part.mask
+    return Network(whole.layers, weights, mask)
 
 
-def live_inputs(network: Network) -> Array:
-    return np.count_nonzero(network.matrices(network.mask)[0][:, :-1], axis=0) > 0
+def with_inputs(network: Network, kept: Array) -> Network:
+    """The network reading just the inputs at these rising positions. An input that goes is held at zero."""
+    nodes = np.arange(network.inputs + sum(layer.units for layer in network.layers))
+    return network.part(np.isin(nodes, kept) | (nodes >= network.inputs))[0]
 
 
 def compacted(network: Network) -> Network:
-    """Remove the units that nothing reads, and fold those that read nothing into the next biases."""
-    weights = [w.copy() for w in network.matrices()]
-    masks = [m.copy() for m in network.matrices(network.mask)]
-    for i, name in enumerate(activations(network)[:-1]):
-        idle = np.append(~masks[i][:, :-1].any(axis=1), False)
-        weights[i + 1][:, -1] += weights[i + 1][:, idle] @ ACTIVATIONS[name](weights[i][idle[:-1], -1])
-        masks[i + 1][:, -1] |= masks[i + 1][:, idle].any(axis=1)
-        masks[i + 1][:, idle] = False
-    for i in reversed(range(len(weights) - 1)):
-        read = np.count_nonzero(masks[i + 1][:, :-1], axis=0) > 0
-        masks[i][~read] = False
-        read[0] |= not read.any()  # a layer cannot be empty
-        for matrices in (weights, masks):
-            matrices[i], matrices[i + 1] = matrices[i][read], matrices[i + 1][:, np.append(read, True)]
-    return Network.from_matrices(network.layers, weights, masks)
+    """Remove the units that nothing reads, and fold those that read nothing into their readers' biases."""
+    weights, mask = network.weights.copy(), network.mask.copy()
+    sources, targets = network.ends()
+    biases = np.flatnonzero(sources == BIAS)
+    names = [layer.activation for layer in network.layers if isinstance(layer, Dense) for _ in range(layer.units)]
+    hidden = list(enumerate(names[: -network.outputs], network.inputs))
+    for unit, name in hidden:
+        if not mask[(targets == unit) & (sources != BIAS)].any():
+            onward = mask & (sources == unit)
+            readers = biases[targets[onward] - network.inputs]
+            weights[readers] += weights[onward] * ACTIVATIONS[name](weights[biases[[unit - network.inputs]]])
+            mask[readers] = True
+            mask[onward] = False
+    kept = np.ones(network.inputs + len(names), dtype=bool)
+    for unit, _ in reversed(hidden):
+        kept[unit] = mask[sources == unit].any()
+        mask[targets == unit] &= kept[unit]
+    for own in network.matrices(targets):
+        kept[own[0, 0]] |= not kept[own[:, 0]].any()  # a layer cannot be empty
+    return Network(network.layers, weights * mask, mask).part(kept)[0]
 
 
 def lifelines(network: Network) -> Array:
     """Mask one strong path from each input to an output."""
     protected = np.zeros(network.weights.size, dtype=bool)
-    sources = np.arange(network.inputs)
-    for weights, mask in zip(network.matrices(), network.matrices(protected)):
-        units = np.abs(weights[:, sources]).argmax(axis=0)
-        mask[units, sources], sources = True, np.unique(units)
+    sources, targets = network.ends()
+    reached = list(range(network.inputs))
+    while reached:
+        onward = np.flatnonzero(sources == reached.pop())
+        if onward.size:
+            strongest = onward[np.abs(network.weights[onward]).argmax()]
+            protected[strongest] = True
+            reached.append(targets[strongest])
     return protected & network.mask
 
 

@@ -15,7 +15,7 @@ from ...core.threads import on_one_thread
 from ...data.frames import columns_like
 from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
-from ...model import Head, Model, Stack, describe
+from ...model import Head, Member, Model, Stack, describe
 from ...model.teaching import NEGLIGIBLE, ROUGHEST, TEACHING_ROWS, Lesson, draw_rows, taught
 from ..fidelity import USELESS, Errors, PrecisionWarning, checked_rows, most_links, outputs_of, probes, thinned
 from ..files import model_of
@@ -72,7 +72,7 @@ def quantize(
         usual = min(max(width, 8) + 8 + extra_bits(stacks.model), MOST_ACTIVATION_BITS)
         return job.quantized(stacks, Scheme(width, granularity, activation_bits or usual), correct)
 
-    others = [i for i, head in enumerate(job.model.heads) if not all(isinstance(m, Stack) for m in head.members)]
+    others = [i for i, head in enumerate(job.model.heads) if not all(map(_is_plain_stack, head.members))]
     stacks = job.stacks(others, width)
     if target_error is not None:
         result = _with_fewest_bits(job, cache(partial(quantized, stacks)))
@@ -111,6 +111,11 @@ def _warn_of_a_miss(job: "_Job", report: QuantizedReport) -> None:
     else:
         limit = "how closely a small stack follows the model" if report.taught else "the integers' precision"
     warn(f"target_error is {job.target:g}, but the error is {error:.3g}; it is limited by {limit}", TargetMissedWarning)
+
+
+def _is_plain_stack(member: Member) -> bool:
+    """A layer's values share one format, which suits no layer that reads several others."""
+    return isinstance(member, Stack) and not member.network.skips
 
 
 def _worst_loss(report: QuantizedReport) -> float:

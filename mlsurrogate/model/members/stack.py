@@ -1,6 +1,6 @@
 """A trained network as a member."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from operator import add
@@ -11,7 +11,7 @@ import numpy as np
 from ...core import Dense, Network, Pool, Tape, Warp, inlet, warp
 from ...core.activations import Exp
 from ...core.arrays import Array, blocks
-from ...core.layers import SIZE
+from ...core.layers import SIZE, skipping
 from ...core.network import lay_out
 from ...graph import Function, Value, activation, argument, dense, gradients, join, rows
 from .base import Member, Stored
@@ -48,8 +48,7 @@ class Stack(Member):
 
     @property
     def reads(self) -> Array:
-        plain = self.network.unwarped()[0]
-        return np.count_nonzero(plain.matrices(plain.mask)[0][:, :-1], axis=0) > 0
+        return self.network.reads
 
     @property
     def outputs(self) -> int:
@@ -64,17 +63,9 @@ class Stack(Member):
 
     def reading(self, entries: Array) -> "Stack":
         """The same stack on just the entries in this mask, which must hold all that it `reads`."""
-        old = self.network
-        kept = np.ones(self.network.weights.size, dtype=bool)
-        layers = list(old.layers)
-        first = 0
-        if isinstance(layers[0], Warp):
-            kept[: old.inputs] = entries
-            layers[0] = Warp(int(entries.sum()))
-            first = 1
-        old.matrices(kept)[first][:, :-1] = entries
-        layers[first] = replace(layers[first], inputs=int(entries.sum()))
-        return Stack(Network(tuple(layers), old.weights[kept], old.mask[kept]), self.samples[:, kept], self.peaks)
+        units = np.ones(sum(layer.units for layer in self.network.layers), dtype=bool)
+        network, kept = self.network.part(np.append(entries, units))
+        return Stack(network, self.samples[:, kept], self.peaks)
 
     def _pass(self, n: Value) -> tuple[list[Value], list[Value]]:
         """What each layer reads, followed by the outputs; and what each layer makes of it before any activation."""
@@ -89,7 +80,8 @@ class Stack(Member):
             else:
                 z = np.maximum(h[0::2], h[1::2]) if layer.kind == "max" else (h[0::2] + h[1::2]) * 0.5
             sums.append(z)
-            values.append((activation(layer.activation)(z) if isinstance(layer, Dense) else z).named(f"a{i}"))
+            a = (activation(layer.activation)(z) if isinstance(layer, Dense) else z).named(f"a{i}")
+            values.append(join([a, h]) if skipping(layer) else a)
         return values, sums
 
     def _narrowed(self, n: Value) -> "tuple[Stack, Value]":
@@ -144,6 +136,7 @@ class Stack(Member):
             "warp": isinstance(network.layers[0], Warp),
             "layers": [f"p{layer.kind[0]}" if isinstance(layer, Pool) else layer.units for layer in layers],
             "activation": [layer.activation for layer in layers if isinstance(layer, Dense)],
+            **({"skips": network.skips} if network.skips else {}),
             "weights": network.weights,
             "mask": network.mask,
             "samples": self.samples,
@@ -152,7 +145,7 @@ class Stack(Member):
 
     @classmethod
     def restored(cls, stored: Stored, inputs: int, outputs: int) -> "Stack":
-        layers = lay_out(inputs, stored.table["layers"], stored.table["activation"])
+        layers = lay_out(inputs, stored.table["layers"], stored.table["activation"], stored.table.get("skips", 0))
         if stored.table["warp"]:
             layers = (Warp(inputs), *layers)
         size = sum(layer.size for layer in layers)
