@@ -84,7 +84,7 @@ def sobol_indices(
     check_number("confidence", confidence, 0.5, 0.999)
     inputs = marginals(own, distributions)
     rng = np.random.default_rng(seed)
-    read = {j for head in own.heads for j in head.inputs.columns.tolist()}
+    read = own.connected
     varied = [j for j, marginal in enumerate(inputs) if j in read and not is_fixed(marginal)]
     if len(varied) > MOST_INPUTS:
         raise ValueError(

@@ -94,7 +94,7 @@ class Ranges:
     def kind(self, j: int) -> Kind:
         return self.kinds.get(j, Kind())
 
-    def widened(self, other: "Ranges") -> "Ranges":
+    def covering(self, other: "Ranges") -> "Ranges":
         """Cover the other's ranges too, and keep its kinds."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return replace(

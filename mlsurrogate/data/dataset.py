@@ -95,7 +95,7 @@ class Dataset:
         outputs = Ranges.fit(y, "output", self.outputs.own_names, self.given_outputs, settings.policy)
         outputs = replace(outputs, policies=self.outputs.policies)
         suspects = tuple(np.sort(self.origin[failed.any(axis=1)]).tolist())
-        return replace(self, y=y, outputs=outputs if like is None else outputs.widened(like), suspects=suspects)
+        return replace(self, y=y, outputs=outputs if like is None else outputs.covering(like), suspects=suspects)
 
     def with_policies(self, of_inputs: dict[str, str], of_outputs: dict[str, str]) -> "Dataset":
         """With other policies for the columns that these name."""
@@ -191,7 +191,7 @@ class Dataset:
         else:
             outputs = Ranges.fit(np.eye(len(classes)), "output", [str(c) for c in classes.tolist()], policy="ignore")
         if like is not None:
-            inputs, outputs = inputs.widened(like.inputs), outputs.widened(like.outputs)
+            inputs, outputs = inputs.covering(like.inputs), outputs.covering(like.outputs)
         rows = _working_rows(usable, held, None if classes is None else y, x.shape[1] + y.shape[1], settings, notes)
         x, y, weight = np.asarray(x[rows], dtype=float), np.asarray(y[rows], dtype=float), weight[rows]
         x, failed_x = _in_one_turn(x, inputs), _in_one_turn(failed_x, inputs)

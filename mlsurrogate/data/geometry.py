@@ -8,10 +8,10 @@ BLOCK_VALUES = 2**19
 
 
 def squared_distances(a: Array, b: Array) -> Array:
-    table = (-2 * a) @ b.T
-    table += (a * a).sum(axis=1)[:, None]
-    table += (b * b).sum(axis=1)
-    return np.abs(table, out=table)
+    """From each row of a to each of b, as one product."""
+    left = np.hstack([-2 * a, (a * a).sum(axis=1, keepdims=True), np.ones((len(a), 1))])
+    right = np.hstack([b, np.ones((len(b), 1)), (b * b).sum(axis=1, keepdims=True)])
+    return np.abs(left @ right.T)
 
 
 def nearest(

@@ -53,5 +53,10 @@ class Structure:
         fills = first[is_output & ~np.isin(slots, [] if self.field is None else self.field.outputs.columns)]
         return fills, np.setdiff1d(np.arange(len(self.tail)), [*fills, *first[~is_output]]), first[~is_output]
 
+    @property
+    def connected(self) -> set[int]:
+        """The inputs that some head reads."""
+        return {j for head in self.heads for j in head.inputs.columns.tolist()}
+
     def serves_field(self, head: Head) -> bool:
         return bool(head.outputs.columns[0] >= len(self.outputs))

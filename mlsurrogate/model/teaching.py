@@ -278,7 +278,7 @@ def _by_levenberg(starts: list[Network], samples: Samples, tolerance: float, wor
         steps = int(np.clip(work / cost, FEWEST_STEPS, LAST_STEPS)) if is_last else STEPS
         # Too slight a penalty to cost accuracy, but it keeps out the large weights that narrow formats cannot hold.
         trainer = LevenbergMarquardt(steps, regularization=1e-3 * count * tolerance**2)
-        begun = Progress(_widened(network, start), 0)
+        begun = Progress(_copied_into(network, start), 0)
         *_, progress = trainer.resume(begun, samples.take(slice(count)), enough=0.7 * tolerance / outputs**0.5)
         network = progress.network
         work -= progress.steps * cost
@@ -295,12 +295,15 @@ def _by_soap(starts: list[Network], samples: Samples, work: float) -> Iterator[N
         if work < 0 and network is not None:
             return
         trainer = Soap(step_size=0.02, regularization=1e-3, batch_size=BATCH, iterations=SOAP_STEPS)
-        network = trainer.train(_widened(network, start), samples).network
+        network = trainer.train(_copied_into(network, start), samples).network
         yield network
 
 
-def _widened(network: Network | None, wider: Network) -> Network:
-    """A network of the wider one's shape that computes the same. Its new units are random, and not yet read."""
+def _copied_into(network: Network | None, wider: Network) -> Network:
+    """A network of the wider one's shape that computes the same. Its new units are random, and not yet read.
+
+    They keep their full size. At the half size that `surgery.widened` gives them, students need more links.
+    """
     if network is None:
         return wider
     result = wider.with_weights(wider.weights.copy())

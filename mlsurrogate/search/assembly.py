@@ -9,7 +9,7 @@ from ..core import Normalizer, Transform
 from ..core.arrays import Array, rms
 from ..core.maps import LN10, Asinh, Direct, Log
 from ..core.normalizers import is_constant
-from ..graph import Function, argument
+from ..graph import argument, function
 from ..model import Calibration, ErrorScale, Field, Head, Member, Model, Polynomial, Report, Selection, Stack
 from ..model.parts import COVERAGES
 from ..model.surrogate import RELATED_ROWS
@@ -74,8 +74,7 @@ def _as_related(plan: Plan, model: Model, predicted: Array, rows: Array) -> Repo
     predicted, y = predicted[whole], plan.data.y[rows[whole]]
     if not whole.any():
         return model.report
-    given = argument("y", y.shape[1])
-    moved = Function("related", given, {"y": model.relations.restored(given)}).run_in_blocks(predicted)
+    moved = function("related", argument("y", y.shape[1]), model.relations.restored).run_in_blocks(predicted)
     scale, weight = ErrorScale.fit(plan.data.y[:RELATED_ROWS]), plan.data.weight[rows[whole]]
     before, after = (scale.error(each, y, weight) for each in (predicted, moved))
     change = np.where(before > 0, after, 1.0) / np.where(before > 0, before, 1.0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.arrays import Array, rms
+from ..data.geometry import firsts
 from ..model import Calibration, Member, Polynomial
 from ..model.parts import COVERAGES
 from ..training import polynomial
@@ -40,7 +41,7 @@ def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Cali
     floor = min([typical, *(natural * size for size in (0.3, 1, 2, 4))], key=width) if variance.any() else typical
     scores = wrong / np.sqrt((floor * unevenness) ** 2 + variance)
     # A finite sample covers a new row less often than its own rows, and the more so the fewer groups it has.
-    groups = len(np.unique(validator.layout.groups[rows]))
+    groups = len(firsts(validator.layout.groups[rows]))
     levels = np.minimum(COVERAGES * (1 + 1 / len(rows)), 1)
     quantiles = (
         np.quantile(scores, levels) * max(evidence.optimism, 1) * (1 + problem.tuning.interval_margin / groups**0.5)

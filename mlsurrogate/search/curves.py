@@ -276,7 +276,7 @@ class Pointwise:
         if origin is not None:
             if (len(origin.inputs), len(origin.outputs)) != (len(inputs), len(outputs)):
                 raise ValueError("the model to resume has other coordinates or quantities; build afresh")
-            inputs, outputs = inputs.widened(origin.inputs), outputs.widened(origin.outputs)
+            inputs, outputs = inputs.covering(origin.inputs), outputs.covering(origin.outputs)
         weight = data.weight[runs]
         gradients = None
         if data.gradients is not None:

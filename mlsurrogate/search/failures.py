@@ -144,8 +144,8 @@ def _outliers(x: Array, p: Array) -> Array:
     around = nearest(scaled[rows], scaled[everywhere], NEIGHBOURS, apart=(rows, everywhere))[0]
     # At a real peak or edge the nearest rows are missed too, and in a regime they are missed alike.
     alike = np.abs(misses[around] / misses[rows, None] - 1) < 0.5
-    calm = np.where(failed[around] & ~alike, 0, sizes[around]) < sizes[rows, None] / FAR
-    failed[rows] = calm.sum(axis=1) >= NEIGHBOURS - 1
+    well_met = np.where(failed[around] & ~alike, 0, sizes[around]) < sizes[rows, None] / FAR
+    failed[rows] = well_met.sum(axis=1) >= NEIGHBOURS - 1
     # A hard spot leaves a tail of lesser misses, and failures do not.
     lesser = (sizes > sizes[failed].min(initial=np.inf) / 4) & ~failed
     return failed & (lesser.sum() < 0.7 * failed.sum()) & (not _share_an_edge(x, failed))

@@ -62,10 +62,10 @@ class Fit:
         return sum(member.n_links for member in self.members)
 
     @classmethod
-    def of_folds(cls, validator: Validator, fits: "list[Fit]", rival: Evidence) -> "Fit":
-        """The mean of single fits that each held out another fold. The rival shows how hard those folds are."""
+    def of_folds(cls, validator: Validator, fits: "list[Fit]", reference: Evidence) -> "Fit":
+        """The mean of single fits that each held out another fold. The reference shows how hard those folds are."""
         evidence = validator.of_folds([fit.estimate.evidence for fit in fits])
-        evidence = replace(evidence, optimism=evidence.optimism * validator.ease(evidence, rival))
+        evidence = replace(evidence, optimism=evidence.optimism * validator.ease(evidence, reference))
         members = tuple(fit.members[0] for fit in fits)
         onward = tuple(fit.candidate for fit in fits)
         return replace(fits[0], members=members, onward=onward, estimate=validator.estimate(evidence))
@@ -98,6 +98,8 @@ class Task:
 
     def lesson(self) -> Lesson:
         problem, candidate, fold = self.validator.problem, self.candidate, self.candidate.fold
+        feed = problem.feed
+        fed = () if feed is None else tuple(np.flatnonzero(candidate.features >= feed.first).tolist())
         held = None if fold is None else np.flatnonzero(self.validator.split.folds[fold])
         return Lesson(
             samples=self._samples(),
@@ -113,10 +115,8 @@ class Task:
             rng=np.random.default_rng(self.seed),
             tuning=problem.tuning,
             gpu_id=problem.gpu_id,
-            coarse_runs=None if problem.feed is None else problem.feed.runs[:, candidate.features],
-            fed=()
-            if problem.feed is None
-            else tuple(np.flatnonzero(candidate.features >= problem.feed.first).tolist()),
+            fed=fed,
+            coarse_runs=None if feed is None else feed.runs[:, candidate.features],
         )
 
     def validated(self, outcome: Outcome) -> Fit:

@@ -76,9 +76,11 @@ class Plan:
     @cached_property
     def region(self) -> Region:
         data = self.data
-        lacking = np.isnan(data.y).all(axis=1, keepdims=True) if data.y.shape[1] >= FEWEST_OUTPUTS else np.isnan(data.y)
-        patterns = np.unique(lacking, axis=1).T
-        failures = [(data.x[~lost], np.vstack([data.failed_x, data.x[lost]])) for lost in patterns]
+        lacking: Array = np.isnan(data.y)
+        if data.y.shape[1] >= FEWEST_OUTPUTS:  # the run of a field fails as a whole
+            lacking = np.all(lacking, axis=1, keepdims=True)
+        patterns = {lost.tobytes(): lost for lost in lacking.T}  # np.unique takes seconds on columns this long
+        failures = [(data.x[~lost], np.vstack([data.failed_x, data.x[lost]])) for _, lost in sorted(patterns.items())]
         region = Region.of(data.layout, data.x, data.inputs.names, failures)
         return region if self.coarse is None else self.coarse.narrowed(region, data.x)
 

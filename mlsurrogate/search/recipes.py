@@ -182,7 +182,7 @@ class Kriging(Recipe):
 
     def train(self, lesson: Lesson) -> Outcome:
         if lesson.fed and self.base is None and not self.trend:
-            return replace(self, base=_plane(lesson.samples, lesson.fed)).train(lesson)
+            return replace(self, base=_linear_trend(lesson.samples, lesson.fed)).train(lesson)
         count, inputs = lesson.samples.observations, lesson.samples.x.shape[1]
         most = int(min(count, self.rows, EXACT_ROWS, max(lesson.cap / (inputs + lesson.samples.y.shape[1]) - 2, 3)))
 
@@ -244,7 +244,7 @@ class Kriging(Recipe):
         return Sum((trend, replace(solved, coefficients=0 * solution.coefficients[:1])))
 
 
-def _plane(samples: Samples, inputs: tuple[int, ...]) -> Polynomial:
+def _linear_trend(samples: Samples, inputs: tuple[int, ...]) -> Polynomial:
     """The terms of a trend along these inputs, without their coefficients."""
     count = samples.x.shape[1]
     terms = np.vstack([np.zeros(count, dtype=int), np.eye(count, dtype=int)[list(inputs)]])

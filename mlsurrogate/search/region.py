@@ -111,8 +111,8 @@ def _slab(layout: Layout, x: Array, names: Sequence[str], in_logs: bool) -> Boun
     # A category's indicators sum to one, so its first is left out.
     box = layout.box.select(np.setdiff1d(np.arange(len(layout.box)), [entries[0] for entries in layout.indicators]))
     columns = box.columns
-    points = min([len(np.unique(layout.groups)), *(axis.count for axis in layout.axes if len(axis.columns) > 1)])
-    if len(columns) < 2 or len(np.unique(layout.groups)) < 2 * len(np.unique(columns)) + 4:
+    points = min([layout.group_count, *(axis.count for axis in layout.axes if len(axis.columns) > 1)])
+    if len(columns) < 2 or layout.group_count < 2 * len(np.unique(columns)) + 4:
         return None
     if len(np.unique(layout.unit[:SAMPLE], axis=0)) < len(columns) + 4:
         return None
@@ -139,7 +139,7 @@ def _slab(layout: Layout, x: Array, names: Sequence[str], in_logs: bool) -> Boun
 
 def _balls(layout: Layout, region: Region, x: Array) -> Boundary | None:
     """Balls around the runs, if many points that combine their inputs' values freely lie far from all of them."""
-    if len(layout.box) > COVERED_INPUTS or len(np.unique(layout.groups)) < 3 * len(layout.box) + 6:
+    if len(layout.box) > COVERED_INPUTS or layout.group_count < 3 * len(layout.box) + 6:
         return None
     metric = layout.metric
     points = metric.forward(x)

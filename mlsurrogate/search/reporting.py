@@ -25,7 +25,7 @@ def report(plan: Plan, pairs: Pairs, model: Model, predicted: Array, rows: Array
     if plan.constants:
         serves = listing([data.outputs.names[j] for j in plan.constants], 4)
         heads.append(HeadReport(serves, "", "constant", 0, 0.0, "constant"))
-    read = {j for head in model.heads for j in head.inputs.columns.tolist()}
+    read = model.connected
     return replace(
         errors,
         heads=tuple(heads),

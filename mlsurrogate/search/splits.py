@@ -7,6 +7,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..data import Settings
 from ..data.dataset import Dataset
+from ..data.geometry import firsts
 
 FOLDS = 5
 LARGEST_FOLD = 4000  # rows; enough to know an error well
@@ -31,7 +32,7 @@ def split_rows(data: Dataset, settings: Settings, rows: Array | slice = slice(No
         held = (places < max(share, np.nextafter(places.min(), 1))) & (places < places.max())
         held = held if held.any() else first
         return Split((held,), True, f"a hold-out of {held.sum()} rows")
-    width = min(1 / FOLDS, max(LARGEST_FOLD / len(groups), 1 / len(np.unique(groups))))
+    width = min(1 / FOLDS, max(LARGEST_FOLD / len(groups), 1 / len(firsts(groups))))
     folds = [(places >= k * width) & (places < (k + 1) * width) for k in range(FOLDS)]
     folds = [fold for fold in folds if 0 < fold.sum() < len(fold)] or [first]
     return Split(tuple(folds), len(folds) == 1, "cross-validation")

@@ -24,9 +24,9 @@ CHOICES = 3.0  # nats
 
 def priors(coarse: Expansion) -> list[tuple[Array, float]]:
     """Roots (terms, q) of covariances for the coefficients, each with the nats by which it is unusual."""
-    doubt = coarse.samples.std(axis=0) * np.sqrt(coarse.smoother.noise[0])
+    deviations = coarse.samples.std(axis=0) * np.sqrt(coarse.smoother.noise[0])
     taper = np.exp(-((coarse.terms.max(axis=1) / TAPER) ** 2)) * coarse.terms.any(axis=1)
-    sizes = np.hypot(coarse.coefficients[:, 0], doubt) * taper
+    sizes = np.hypot(coarse.coefficients[:, 0], deviations) * taper
     tangents = _tangents(coarse.terms, coarse.coefficients[:, 0] * taper)
     return [
         (np.hstack([np.diag(_unit(sizes**power)), _unit(tangents) * np.exp(mapping)]), _rarity(power, mapping))
@@ -46,8 +46,8 @@ def corrected(
     axes = np.linalg.qr(free)[0]
     left = y - axes @ (axes.T @ y)
     projected = columns[:, :-1] - axes @ (axes.T @ columns[:, :-1])
-    trials = [_Trial(projected @ root, left, root, rarity) for root, rarity in priors]
-    best = min(trials, key=lambda trial: trial.misfit)
+    regressions = [_Regression(projected @ root, left, root, rarity) for root, rarity in priors]
+    best = min(regressions, key=lambda regression: regression.misfit)
 
     def coefficients(factors: Array, targets: Array) -> Array:
         found = np.vstack([best.root @ factors, np.zeros((1, factors.shape[1]))])
@@ -67,7 +67,7 @@ def corrected(
     return Expansion(terms, mean, coefficients(draws, errors).T, smoother, CHOICES, operations)
 
 
-class _Trial:
+class _Regression:
     """Regression on columns whose factors are standard normal, with the likeliest noise."""
 
     def __init__(self, columns: Array, y: Array, root: Array, rarity: float) -> None:

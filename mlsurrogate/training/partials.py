@@ -40,7 +40,7 @@ def _matern32(q: Any) -> tuple[Any, Any]:
 
 
 # Each kernel's second and third derivatives by the squared distance.
-BENDS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
+HIGHER_DERIVATIVES: dict[str, Callable[[Any], tuple[Any, Any]]] = {
     "gaussian": _gaussian,
     "matern52": _matern52,
     "matern32": _matern32,
@@ -124,7 +124,7 @@ class _Radial:
         squares = np.array([((scaled - row) ** 2).sum(axis=1) for row in scaled[own]])
         self.u = 2 * differences
         self.g = KERNELS[kernel](squares)[1][places]
-        self.c, self.third = (bend[places] for bend in BENDS[kernel](squares))
+        self.c, self.third = (each[places] for each in HIGHER_DERIVATIVES[kernel](squares))
         self.e = 2 * self.g
 
     def pulls(self, by_u: Array, by_g: Array, by_c: Array, by_e: Array) -> tuple[Array, Array, Array]:
@@ -136,19 +136,19 @@ class _Product:
     def __init__(self, kernel: str, shares: Array, total: Array, differences: Array) -> None:
         squares = differences**2
         value, first = KERNELS[kernel](squares)
-        second, third = BENDS[kernel](squares)
+        second, third = HIGHER_DERIVATIVES[kernel](squares)
         self.shares = shares
         self.f = 1 + shares * value
         self.u = shares * 2 * differences * first / self.f
         self.second = shares * (2 * first + 4 * squares * second) / self.f  # f'' / f
         self.third = shares * differences * (12 * second + 8 * squares * third) / self.f
-        self.bend = self.second - self.u**2
+        self.curvature = self.second - self.u**2
         self.g = self.c = total
-        self.e = total * self.bend
+        self.e = total * self.curvature
 
     def pulls(self, by_u: Array, by_g: Array, by_c: Array, by_e: Array) -> tuple[Array, Array, Array]:
         """The slopes by D, by the differences, and by the logit of each partial's share."""
         by_bend = by_e * self.g
-        by_differences = by_u * self.bend + by_bend * (self.third - self.u * (self.second + 2 * self.bend))
-        by_logs = (by_u * self.u + by_bend * (self.bend - self.u**2)) / self.f
-        return by_g + by_c + by_e * self.bend, by_differences, (by_logs * (1 - self.shares)).sum(axis=1)
+        by_differences = by_u * self.curvature + by_bend * (self.third - self.u * (self.second + 2 * self.curvature))
+        by_logs = (by_u * self.u + by_bend * (self.curvature - self.u**2)) / self.f
+        return by_g + by_c + by_e * self.curvature, by_differences, (by_logs * (1 - self.shares)).sum(axis=1)

@@ -24,6 +24,7 @@ import numpy as np
 from ..core import warp
 from ..core.arrays import Array, blocks
 from ..core.kernels import KERNELS
+from ..data.geometry import squared_distances
 from .bfgs import minimize
 from .cholesky import Cholesky
 from .partials import Joint, Partials
@@ -88,7 +89,7 @@ class Covariance:
         """D between two sets of scaled rows."""
         kernel = KERNELS[self.kernel]
         if self.shares is None:
-            return kernel(_squared_distances(a, b))[0]
+            return kernel(squared_distances(a, b))[0]
         total = np.zeros((len(a), len(b)))
         for share, one, other in zip(self.shares, a.T, b.T):
             total += share * kernel((one[:, None] - other) ** 2)[0] * (1 + total)
@@ -375,7 +376,7 @@ class _Radial:
 
     def __init__(self, covariance: Covariance, scaled: Array) -> None:
         self.scaled = scaled
-        self.correlation, self.slope = KERNELS[covariance.kernel](_squared_distances(scaled, scaled))
+        self.correlation, self.slope = KERNELS[covariance.kernel](squared_distances(scaled, scaled))
 
     def slopes(self, pull: Array, further: Array | None = None) -> tuple[Array, Array]:
         """`further` is `Pulls.pairs`."""
@@ -414,13 +415,6 @@ class _Product:
             ahead, behind = (np.bincount(end, by_value, self.count) for end in (self.first, self.second))
             by_scaled.append(2 * share * (ahead - behind))
         return np.transpose(by_scaled), np.array(by_logits)
-
-
-def _squared_distances(a: Array, b: Array) -> Array:
-    ones_a, ones_b = np.ones((len(a), 1)), np.ones((len(b), 1))
-    left = np.hstack([-2 * a, (a * a).sum(axis=1, keepdims=True), ones_a])
-    right = np.hstack([b, ones_b, (b * b).sum(axis=1, keepdims=True)])
-    return np.abs(left @ right.T)
 
 
 def _mean_size(correlation: Array) -> float:

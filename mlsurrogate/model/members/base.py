@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import Transform
 from ...core.arrays import Array
-from ...graph import Function, Value, argument, rows
+from ...graph import Function, Value, argument, function, rows
 
 
 class Stored(Protocol):
@@ -91,13 +91,11 @@ class Member:
 
     @cached_property
     def _mean(self) -> Function:
-        n = argument("n", self.inputs)
-        return Function("mean", n, {"mean": self.mean(n)})
+        return function("mean", argument("n", self.inputs), self.mean)
 
     @cached_property
     def _variance(self) -> Function:
-        n = argument("n", self.inputs)
-        return Function("variance", n, {"variance": self.variance(n)})
+        return function("variance", argument("n", self.inputs), self.variance)
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}  # without what is cached

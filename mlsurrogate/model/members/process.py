@@ -11,7 +11,7 @@ from ...core.arrays import Array
 from ...core.kernels import KERNELS, Kernel
 from ...graph import Value, dense, elementwise, join
 from ...training import Samples
-from ...training.partials import BENDS, Partials
+from ...training.partials import HIGHER_DERIVATIVES, Partials
 from ...training.process import Covariance, Solution, VarianceForm, trend_columns, variance_form
 from ...training.slopes import Slopes
 from .base import Member, Stored
@@ -27,7 +27,7 @@ _CORRELATIONS = {
     for name, kernel in KERNELS.items()
 }
 _RATES = {
-    name: elementwise(f"{name}_rate", partial(_part, kernel, 1), slope=partial(_part, BENDS[name], 0))
+    name: elementwise(f"{name}_rate", partial(_part, kernel, 1), slope=partial(_part, HIGHER_DERIVATIVES[name], 0))
     for name, kernel in KERNELS.items()
 }
 
