@@ -9,9 +9,10 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import HERE, NEW, X, Y, error, members, side, small, small_classifier, truth, two_outputs
+from toys import HERE, NEW, X, Y, error, front, members, side, small, small_classifier, truth, two_outputs
 
 import mlsurrogate as ms
+from mlsurrogate.model import MEMBERS
 from mlsurrogate.storage.folder import FORMAT, read_toml
 
 FORMATS = sorted((HERE / "data").glob("format-*"))
@@ -49,6 +50,14 @@ def test_a_model_answers_as_it_did_and_survives_another_save(path, tmp_path):
     assert_answers_as_then(ms.load(tmp_path), folder, kind)
 
 
+def test_the_newest_format_holds_every_kind_of_member():
+    paths = (HERE / "data" / f"format-{FORMAT}").glob("*/model.toml")
+    tables = [table for path in paths for table in read_toml(path).get("members", [])]
+    assert {table["kind"] for table in tables} == set(MEMBERS)
+    assert any("skips" in table for table in tables)
+    assert any("slope_nuggets" in table for table in tables)
+
+
 @every_format
 def test_the_stored_field_has_a_basis(folder):
     assert ms.load(folder / "field").model_.field is not None
@@ -75,11 +84,16 @@ def test_a_checkpoint_is_read_and_resumed(folder, tmp_path):
     assert len(ms.read_checkpoint(steps)) > len(entries)
 
 
+def ripples(x):
+    """Rough, because the huge weights of a smooth process cancel differently on each machine."""
+    return np.cos(25 * np.hypot(x[:, 0] - 0.3, x[:, 1] - 0.3))
+
+
 def with_other_members():
     """A polynomial and a Gaussian process, for runs that keep a relation."""
     rng = np.random.default_rng(0)
     x = rng.dirichlet([3, 3, 3], 60)
-    rough = np.cos(25 * np.hypot(x[:, 0] - 0.3, x[:, 1] - 0.3)) * np.sin(12 * x[:, 2])
+    rough = ripples(x) * np.sin(12 * x[:, 2])
     model = ms.Regressor(effort="fast").fit(x, np.column_stack([x[:, 0] ** 2 - x[:, 1], rough]))
     assert {"polynomial", "process"} <= {member.kind for member in members(model)}
     assert model.model_.region
@@ -93,6 +107,33 @@ def with_kinds_of_input():
     parts = np.exp(np.column_stack([x[:, 0], np.sin(2 * np.pi * x[:, 1]), x[:, 2]]))
     model = ms.Regressor(inputs=inputs, effort="fast", links_maximum_number=90)
     return model.fit(x, parts / parts.sum(axis=1, keepdims=True))
+
+
+def with_slopes():
+    """A Gaussian process that has seen gradients."""
+    x = X[:24]
+    gradients = np.column_stack([(ripples(x + step) - ripples(x - step)) / 2e-6 for step in 1e-6 * np.eye(3)])
+    return ms.Regressor(effort="fast").fit(x, ripples(x), gradients=gradients)
+
+
+def with_a_chain():
+    """Ten fine runs on top of sixty coarse ones."""
+    x, y = X[:70], Y[:70]
+    level = np.repeat([1, 0], [10, 60])
+    return ms.Regressor(effort="fast").fit(x, np.where(level, y, 0.8 * y + 0.3 * x[:, 0]), fidelity=level)
+
+
+def with_a_sum():
+    """A Gaussian process on the residual of a polynomial."""
+    x = X[:120]
+    return ms.Regressor().fit(x, 30 * np.prod(x - 0.5, axis=1) + 0.1 * ripples(x))
+
+
+def with_a_spread():
+    """A pointwise model of a moving front."""
+    x, times = X[:30], np.linspace(0, 1, 24)
+    fronts = np.tanh((times - x[:, :1]) / 0.04) * (1 + x[:, 1:2])
+    return ms.Regressor(effort="fast", links_maximum_number=60).fit(x, fronts, coordinates=times)
 
 
 def record(folder):
@@ -112,6 +153,11 @@ def record(folder):
         "bezier": ms.BezierSimplex(degree=2, uniformize=True).fit(shares, two_outputs(shares)),
         "members": with_other_members(),
         "kinds": with_kinds_of_input(),
+        "skips": ms.Regressor(effort="fast").fit(X, front(X)),
+        "slopes": with_slopes(),
+        "chain": with_a_chain(),
+        "sum": with_a_sum(),
+        "spread": with_a_spread(),
     }
     for kind, model in models.items():
         model.save(folder / kind)
