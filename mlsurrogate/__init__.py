@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from .training import Momentum as Momentum
     from .training import Soap as Soap
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = ["analysis", "bezier", "core", "export", "plots"]
 _HOMES = {
