@@ -29,6 +29,7 @@ from .smoother import Smoother
 HIGHEST_DEGREE = 40
 MOST_FACTORS = 6  # inputs in one term
 FIRST_CANDIDATES = 300
+SPARE_DEGREES = 4  # that are tabled before a candidate needs them
 EXACT = 1e-11  # an RMS residual at which normalized targets count as met
 LEAST_NOISE = 1e-11  # under `decaying`, as a share of the largest coefficient's prior deviation
 SAMPLES = 32
@@ -78,30 +79,15 @@ def sparse(
     """
     most_terms -= x.shape[1] if all_inputs else 0
     root_weight = np.sqrt(weight)
-    candidates = _Candidates(x, root_weight, min(most_terms, int(0.8 * len(x))))
-    residual, leverage = y * root_weight[:, None], np.zeros(len(x))
-    chosen: list[int] = []
-    best_score, best_count, candidate = np.inf, 1, 0
-    while True:
-        axis = candidates.take(candidate)
-        chosen.append(candidate)
-        residual = residual - np.outer(axis, axis @ residual)
-        leverage += axis**2
-        score = _score(residual, leverage, candidates.costs[chosen].sum(), len(chosen))
-        if score < best_score:
-            best_score, best_count = score, len(chosen)
-        stale = len(chosen) > best_count + max(12, best_count // 2, 2 * x.shape[1])
-        if stale or score < max(enough, EXACT) or candidates.full or candidates.operations > most_operations:
-            break
-        candidate = candidates.best(residual, len(x) - len(chosen))
-        if candidate < 0:
-            break
-    kept = _pruned(candidates.columns, candidates.costs, chosen[:best_count], y * root_weight[:, None])
-    terms = np.array([candidates.terms[i] for i in kept])
+    weighted = y * root_weight[:, None]
+    terms, columns, operations = _selected(x, weighted, root_weight, most_terms, most_operations, enough)
+    costs = np.array([_naming_cost(term) for term in terms])
+    kept = _pruned(columns, costs, weighted)
+    found = np.array(terms)[kept]
     if all_inputs:
-        terms = np.vstack([terms, np.eye(x.shape[1], dtype=int)[~terms.any(axis=0)]])
-    operations = candidates.operations + 20 * len(x) * best_count**2
-    return least_squares(x, y, weight, terms, rng, float(candidates.costs[kept].sum()), operations)
+        found = np.vstack([found, np.eye(x.shape[1], dtype=int)[~found.any(axis=0)]])
+    operations += 20 * len(x) * len(terms) ** 2
+    return least_squares(x, y, weight, found, rng, float(costs[kept].sum()), operations)
 
 
 def least_squares(
@@ -196,9 +182,35 @@ def _score(residual: Array, leverage: Array, choices: float, count: int) -> floa
     return max(float(left_out), EXACT / 10) * math.exp(min(choices / max(len(residual) - count, 1), 50))
 
 
-def _pruned(columns: Array, costs: Array, chosen: list[int], y: Array) -> list[int]:
+def _selected(
+    x: Array, y: Array, root_weight: Array, most_terms: int, most_operations: float, enough: float
+) -> tuple[list[Term], Array, float]:
+    """The terms up to the best score on the weighted targets y, their weighted columns, and the operations taken."""
+    candidates = _Candidates(x, root_weight, min(most_terms, int(0.8 * len(x))))
+    residual, leverage = y, np.zeros(len(x))
+    chosen: list[int] = []
+    best_score, best_count, candidate = np.inf, 1, 0
+    while candidate >= 0:
+        axis = candidates.take(candidate)
+        chosen.append(candidate)
+        residual = residual - np.outer(axis, axis @ residual)
+        leverage += axis**2
+        score = _score(residual, leverage, candidates.costs[chosen].sum(), len(chosen))
+        if score < best_score:
+            best_score, best_count = score, len(chosen)
+        stale = len(chosen) > best_count + max(12, best_count // 2, 2 * x.shape[1])
+        if stale or score < max(enough, EXACT) or candidates.full or candidates.operations > most_operations:
+            break
+        candidate = candidates.best(residual, len(x) - len(chosen))
+    chosen = chosen[:best_count]
+    columns = np.array([candidates.columns.each[i] for i in chosen])
+    return [candidates.terms[i] for i in chosen], columns, candidates.operations
+
+
+def _pruned(columns: Array, costs: Array, y: Array) -> list[int]:
     """Drop the least significant term for as long as the score falls. The constant stays."""
-    axes, triangle = np.linalg.qr(columns[chosen].T)
+    chosen = list(range(len(columns)))
+    axes, triangle = np.linalg.qr(columns.T)
     root = np.linalg.inv(triangle)
     duals = axes @ root.T  # a term's coefficient is its dual's product with y
     residual, leverage = y - axes @ (axes.T @ y), (axes**2).sum(axis=1)
@@ -216,18 +228,40 @@ def _pruned(columns: Array, costs: Array, chosen: list[int], y: Array) -> list[i
     return chosen
 
 
+class _Columns:
+    """A growing matrix (terms, n) in pages. Moving it to a larger array would take its memory twice."""
+
+    def __init__(self) -> None:
+        self.each: list[Array] = []
+        self.pages: list[Array] = []  # as far as they are filled
+        self.last = np.empty(0)  # the whole of the last page
+
+    def extend(self, columns: Array) -> None:
+        if not self.pages or len(self.pages[-1]) + len(columns) > len(self.last):
+            self.last = np.empty((len(columns) + FIRST_CANDIDATES, columns.shape[1]))
+            self.pages.append(self.last[:0])
+        start = len(self.pages[-1])
+        page = self.pages[-1] = self.last[: start + len(columns)]
+        page[start:] = columns
+        self.each.extend(page[start:])
+
+    def __matmul__(self, other: Array) -> Array:
+        return np.concatenate([page @ other for page in self.pages])
+
+
 class _Candidates:
     """The candidate terms of `sparse`, which grow by the neighbours of each term that is taken."""
 
     def __init__(self, x: Array, root_weight: Array, most_terms: int) -> None:
         self.x = x
-        self.tables, self.root_weight = _tables(x, HIGHEST_DEGREE), root_weight
+        self.root_weight = root_weight
+        self.tables = _tables(x, 0)
         self.axes = np.empty((max(most_terms, 1), len(x)))
         self.taken = 0
         self.operations = 0.0
         self.terms: list[Term] = []
         self.seen: set[Term] = set()
-        self.columns = np.empty((2 * FIRST_CANDIDATES, len(x)))
+        self.columns = _Columns()
         self.costs = np.empty(0)
         self.unexplained = np.empty(0)  # the share of each column that lies off the axes
         self._add(_first_candidates(x.shape[1]))
@@ -240,15 +274,13 @@ class _Candidates:
         new = [term for term in terms if term not in self.seen]
         if not new:
             return
-        columns = observed(_products(self.tables, np.array(new)), self.x)
+        degrees = np.array(new)
+        if degrees.max() >= self.tables.shape[1]:
+            self.tables = _tables(self.x, min(degrees.max() + SPARE_DEGREES, HIGHEST_DEGREE))
+        columns = observed(_products(self.tables, degrees), self.x)
         columns *= self.root_weight
         columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300
-        start, stop = len(self.terms), len(self.terms) + len(new)
-        if stop > len(self.columns):
-            filled = self.columns[:start]
-            self.columns = np.empty((2 * stop, len(self.x)))  # which takes no memory until it is written
-            self.columns[:start] = filled
-        self.columns[start:stop] = columns
+        self.columns.extend(columns)
         explained = ((columns @ self.axes[: self.taken].T) ** 2).sum(axis=1)
         self.unexplained = np.append(self.unexplained, (columns**2).sum(axis=1) - explained)
         self.costs = np.append(self.costs, [_naming_cost(term) for term in new])
@@ -257,13 +289,13 @@ class _Candidates:
 
     def take(self, candidate: int) -> Array:
         """Add a candidate to the model, and return the unit vector that it adds to the model's span."""
-        axis, before = self.columns[candidate], self.axes[: self.taken]
+        axis, before = self.columns.each[candidate], self.axes[: self.taken]
         for _ in range(2):  # once leaves rounding of the size of what was removed
             axis = axis - (before @ axis) @ before
         axis /= np.linalg.norm(axis)
         self.axes[self.taken] = axis
         self.taken += 1
-        self.unexplained -= (self.columns[: len(self.terms)] @ axis) ** 2
+        self.unexplained -= (self.columns @ axis) ** 2
         self._add(_neighbours(self.terms[candidate], (1, 2, -1)))
         self.operations += 20 * len(self.terms) * len(axis) + 3e6 + 5e4 * len(self.tables) ** 1.5
         return axis
@@ -271,7 +303,7 @@ class _Candidates:
     def best(self, residual: Array, freedom: int) -> int:
         """The candidate that gains the most likelihood for its cost, or -1 if none is independent of the model."""
         usable = self.unexplained > 1e-9
-        along = ((self.columns[: len(self.terms)] @ residual) ** 2).sum(axis=1)
+        along = ((self.columns @ residual) ** 2).sum(axis=1)
         share = along / np.where(usable, self.unexplained, np.inf) / (residual**2).sum()
         gain = -freedom / 2 * np.log(np.maximum(1 - share, 1e-12))
         # While much is left to explain, a term's gain is mostly luck, in proportion to its size.

@@ -38,10 +38,15 @@ class Posterior:
 
     def _whitened(self, samples: Samples) -> Array:
         """(weights, rows), such that its columns' products are the entries of J A^-1 J^T."""
-        parts = [self.root @ j for j in Linearization(self.network, samples).jacobians()]
-        return to_host(self.xp.concatenate(parts, axis=1))
+        whitened = np.empty((len(self.root), samples.observations))
+        start = 0
+        for jacobian in Linearization(self.network, samples).jacobians():
+            stop = start + jacobian.shape[1]
+            whitened[:, start:stop] = to_host(self.root @ jacobian)
+            start = stop
+        return whitened
 
     def smoother(self) -> Smoother:
         hat = self._whitened(self.rows).T
-        lag = -hat @ to_host(self.to_minimum)
+        lag = -(hat @ to_host(self.to_minimum))
         return Smoother(self.residual, np.array([self.noise]), hat=hat, lag=lag[:, None]).by_row(self.rows.slopes)
