@@ -46,7 +46,7 @@ def columns(text):
 def test_build_takes_text_as_an_input_but_no_index(run):
     printed = run(f"build runs.csv pump --outputs y {QUICK}")
     assert list(ms.load("pump").feature_names_in_) == ["a", "b", "state"]
-    assert printed.err == "mlsurrogate: warning: Not taken as inputs, being an index, names or remarks: 'index'.\n"
+    assert printed.err == "mlsurrogate: warning: Left out, being an index, names or remarks: 'index'.\n"
     assert_allclose(ms.load("pump").predict(ms.read_table("runs.csv"))[:, 0], X.prod(axis=1), rtol=0.02)
 
 

@@ -173,6 +173,17 @@ def test_the_command_line_predicts_at_other_coordinates(tmp_path, monkeypatch):
     assert ms.read_table("out.csv")[["y0", "y1"]].values == pytest.approx(wave(X, np.array([0.3, 0.4])), abs=0.01)
 
 
+def test_the_command_line_takes_the_columns_beside_the_inputs_as_the_curve(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runs = np.column_stack([np.arange(len(X)), X, wave(X, T[::10])])
+    np.savetxt("runs.csv", runs, delimiter=",", header="run,a,b,c,d,e,f,g,h", comments="")
+    np.savetxt("t.csv", T[::10], header="t", comments="")
+    assert main(shlex.split("build runs.csv wave --inputs a --coordinates t.csv")) == 1  # b would be a seventh point
+    assert main(shlex.split("build runs.csv wave --inputs a b --coordinates t.csv --effort fast")) == 0
+    assert "'run'" in capsys.readouterr().err
+    assert ms.load("wave").model_.outputs.names == tuple("cdefgh")
+
+
 def test_the_pictures_hold_the_predictions(model):
     ax = ms.plots.curves(model, NEW[:2], front(NEW[:2]), ax=Figure().subplots())
     assert ax.lines[2].get_ydata() == pytest.approx(model.predict(NEW[1]))

@@ -29,6 +29,9 @@ def build_arguments(options: argparse.Namespace, table: Table) -> tuple[Table, T
         inputs = inputs or _present(params, table, options.config)
         outputs = outputs or _present(results, table, options.config)
     per_row = given(options, ["groups", "sample_weight"])
+    if options.coordinates and inputs and not outputs:  # too many to name, and the coordinates check their number
+        taken = {*inputs, *per_row.values()}
+        outputs = config.default_inputs(table, [name for name in table if name not in taken], categories=False)
     inputs, outputs = config.choose_columns(table, outputs, inputs, list(per_row.values()))
     for key, name in per_row.items():
         check_choice(option(key), name, table.names)

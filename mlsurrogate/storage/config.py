@@ -125,7 +125,7 @@ def default_inputs(table: Any, names: Sequence[str], categories: bool = True) ->
     inputs = sorted([*inputs, *texts], key=names.index)
     others = sorted(set(names) - set(inputs), key=names.index)
     if others:
-        warn(f"Not taken as inputs, being an index, names or remarks: {listing(list(map(repr, others)))}.")
+        warn(f"Left out, being an index, names or remarks: {listing(list(map(repr, others)))}.")
     return inputs
 
 
