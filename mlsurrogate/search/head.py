@@ -93,6 +93,8 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
         stacks = search.ranked([*raced, *probes[:1]])
     # The kind that leads goes on first, and the others get what work it leaves.
     leaders = search.ranked([*polynomials[:1], *processes[:1], *stacks[:1]])
+    # A polynomial or a process that has seen only a few of the rows cannot be judged yet, so it goes before all.
+    leaders.sort(key=lambda fit: isinstance(fit.candidate.recipe, Descent) or 4 * fit.rows > search.rows)
     for fit in leaders:
         if not isinstance(fit.candidate.recipe, Descent):
             yield from promote(search, fit, min(search.tuning.promotion * search.usual, search.left))
