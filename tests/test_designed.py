@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlsurrogate as ms
 from mlsurrogate.data import Settings
-from mlsurrogate.search.design import Design
+from mlsurrogate.search.architecture import Architecture
 
 
 def truth(x):
@@ -81,7 +81,9 @@ def test_paths_take_names():
 
 def test_each_path_starts_at_the_size_that_suits_its_own_inputs():
     settings = Settings(paths=[[0], list(range(1, 50))], layers=[(2000, 40), 1])
-    first = Design.checked(settings, [f"x{j}" for j in range(50)], 1).network(np.arange(50), 0, "he").matrices()[0]
+    first = (
+        Architecture.checked(settings, [f"x{j}" for j in range(50)], 1).network(np.arange(50), 0, "he").matrices()[0]
+    )
     assert_allclose([first[:2000, 0].var(), first[2000:, 1:-1].var()], [2, 2 / 49], rtol=0.1)
 
 

@@ -9,12 +9,12 @@ that it calls. Those are listed at the top of c_code.py, fortran_code.py, casadi
 
 from .c_files import to_c
 from .casadi_function import to_casadi
-from .fidelity import Errors, PrecisionWarning
 from .files import Export
 from .fixed import QuantizedModel, QuantizedReport, quantize
 from .fmu import to_fmu
 from .fortran_file import to_fortran
 from .onnx_file import to_onnx
+from .precision import Errors, PrecisionWarning
 from .python_file import to_python
 
 __all__ = [

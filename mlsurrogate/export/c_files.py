@@ -12,13 +12,13 @@ from ..graph import Function, Value, argument, constant
 from ..model import Model, describe
 from ..storage.folder import PathLike
 from .c_code import CWriter
-from .fidelity import Errors
 from .files import Export, levels_of, model_of, write
 from .fixed import QuantizedModel
 from .fixed.ports import MOST, Ports
 from .float32 import check_constants, in_float32
 from .floats import QUICK, with_interval, with_jacobian, with_status
 from .loops import targets
+from .precision import Errors
 from .writer import quoted, wrapped
 
 MOST_NUMBERS = 2_000_000  # in the file of the intervals, which then has about 50 MB

@@ -7,7 +7,7 @@ from typing import Any
 from ..estimators import Estimator
 from ..model import Model
 from ..storage.folder import replace_file
-from .fidelity import Errors
+from .precision import Errors
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ..core.choices import warn
 from ..core.threads import on_one_thread
 from ..graph import Formula, Function, argument, function
 from ..model import Head, Model, describe
-from ..model.teaching import TEACHING_ROWS, Lesson, draw_rows, taught
-from .fidelity import (
+from ..model.teaching import TEACHING_ROWS, Teacher, draw_rows, taught
+from .precision import (
     NOTICEABLE,
     USELESS,
     Errors,
@@ -65,24 +65,24 @@ def _refusal(cause: str, wider: str) -> ValueError:
 
 def _with_students(model: Model, rows: Array, given: Array | None, cap: float) -> Model:
     """Replace each head that float32 spoils, as it does one whose large weights cancel, if a student comes closer."""
-    lessons = {i: Lesson.of(model, head, rows, FLOOR) for i, head in enumerate(model.heads) if len(head.inputs)}
-    misses = {i: _miss(model.heads[i], lesson) for i, lesson in lessons.items()}
+    teachers = {i: Teacher.of(model, head, rows, FLOOR) for i, head in enumerate(model.heads) if len(head.inputs)}
+    misses = {i: _miss(model.heads[i], teacher) for i, teacher in teachers.items()}
     spoiled = [i for i, miss in misses.items() if miss > 1]
     if not spoiled:
         return model
     students = taught(model, spoiled, draw_rows(model, TEACHING_ROWS, given), FLOOR, most_links=cap).heads
     heads = list(model.heads)
     for i in spoiled:
-        if _miss(students[i], lessons[i]) < misses[i]:
+        if _miss(students[i], teachers[i]) < misses[i]:
             heads[i] = students[i]
     return replace(model, heads=tuple(heads))
 
 
-def _miss(head: Head, lesson: Lesson) -> float:
-    """How far a head's members in float32 are from the lesson's labels."""
+def _miss(head: Head, teacher: Teacher) -> float:
+    """How far a head's members in float32 are from the teacher's labels."""
     mean = function("mean", argument("n", len(head.inputs)), head.mixture.mean)
-    parts = [mean.run(lesson.n[block], np.float32)[0] for block in blocks(len(lesson.n), BLOCK_ROWS)]
-    return lesson.miss(np.concatenate(parts))
+    parts = [mean.run(teacher.n[block], np.float32)[0] for block in blocks(len(teacher.n), BLOCK_ROWS)]
+    return teacher.miss(np.concatenate(parts))
 
 
 def _ranges_beyond_float32(model: Model) -> Iterator[str]:

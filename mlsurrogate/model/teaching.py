@@ -158,15 +158,15 @@ def taught(
     heads = list(model.heads)
     room = most_links - model.n_links + sum(heads[i].n_links for i in chosen)
     for done, i in enumerate(chosen):
-        lesson = Lesson.of(model, heads[i], x, floor, ceiling)
-        student = lesson.student(WORK * max(1 / len(chosen), LEAST_SHARE), room / (len(chosen) - done))
+        teacher = Teacher.of(model, heads[i], x, floor, ceiling)
+        student = teacher.student(WORK * max(1 / len(chosen), LEAST_SHARE), room / (len(chosen) - done))
         room -= student.n_links
         heads[i] = Head.of(heads[i].inputs, (student,), heads[i].outputs, heads[i].calibration)
     return replace(model, heads=tuple(heads), source=None)
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Teacher:
     """A head's normalized inputs n, its normalized outputs there, and by how much a student may miss each output.
 
     With `logits`, which leads from normalized outputs to a classifier's logits, probabilities are what may be missed.
@@ -179,7 +179,7 @@ class Lesson:
     logits: Normalizer | None = None
 
     @classmethod
-    def of(cls, model: Model, head: Head, x: Array, floor: float, ceiling: float = ROUGHEST) -> "Lesson":
+    def of(cls, model: Model, head: Head, x: Array, floor: float, ceiling: float = ROUGHEST) -> "Teacher":
         with np.errstate(all="ignore"):
             n = head.inputs.forward(np.random.default_rng(0).permutation(x))
             labels = head.mixture(n)

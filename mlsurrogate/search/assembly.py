@@ -123,7 +123,7 @@ def _fixed(plan: Plan) -> set[int]:
 def head_of(plan: Plan, part: Part, search: Search) -> Head:
     problem, ensemble = search.problem, search.result
     parts = ensemble.parts
-    if part.design is None and search.settings.disconnect_inputs_if_possible:
+    if part.architecture is None and search.settings.disconnect_inputs_if_possible:
         parts = [(*_connected(member, features), weight) for member, features, weight in parts]
     features = parts[0][1] if len(parts) == 1 else np.unique(np.concatenate([own for _, own, _ in parts]))
     is_fed = features >= (np.inf if problem.feed is None else problem.feed.first)

@@ -45,7 +45,7 @@ class Budget:
                 np.random.default_rng([settings.seed, i]),
                 budget=budget * self.hurry,
                 usual=budget * self.hurry / max(effort, 1),
-                cap=cap if part.ending is None or part.design else min(cap, SIGN_LINKS),
+                cap=cap if part.ending is None or part.architecture else min(cap, SIGN_LINKS),
                 target=None if self._is_component(part) or part.ending is not None else settings.target_error,
                 deadline=deadline,
                 component=self._is_component(part),
@@ -70,8 +70,8 @@ class Budget:
     def _fewest_links(self, part: Part) -> int:
         features = part.validator.problem.features
         columns = features.transform.columns[features.subsets[0]]
-        if part.design is not None:
-            return part.design.network(columns, 0, "scaled").n_links
+        if part.architecture is not None:
+            return part.architecture.network(columns, 0, "scaled").n_links
         return len(part.slots) * (2 if self.plan.settings.disconnect_inputs_if_possible else len(columns) + 1)
 
     def _variances(self) -> dict[int, float]:

@@ -13,8 +13,8 @@ from ..training.gauss_newton import MOST_WEIGHTS
 from ..training.levenberg import DEFAULT_ITERATIONS
 from ..training.surgery import FIRST_SIZE
 from . import candidates
+from .architecture import Architecture
 from .candidates import Maps
-from .design import Design
 from .ensemble import Ensemble
 from .fitting import Candidate, Fit
 from .race import race
@@ -29,26 +29,27 @@ LATER_ROWS = 20_000
 FEWEST_STEPS = 100  # Levenberg-Marquardt is chosen if the budget affords this many
 
 
-def train_design(search: Search, design: Design, stored: list[Fit]) -> Stage[None]:
+def train_architecture(search: Search, architecture: Architecture, stored: list[Fit]) -> Stage[None]:
     """With a trainer, just that training. Without, choose the maps and the trainer, and race a few starts."""
-    if design.trainer is not None:
-        start = _start(search, design, search.problem.maps[0], design.trainer, stored)
+    if architecture.trainer is not None:
+        start = _start(search, architecture, search.problem.maps[0], architecture.trainer, stored)
         yield from _as_told(search, replace(start, fold=0, recipe=replace(_descent(start), exactly=True)))
         return
     maps = yield from _best_maps(search)
     # A resumed network is precise already, and the usual first penalty would undo that.
     precise = LevenbergMarquardt(initial_penalty=1e-9 if stored else search.settings.initial_beta_reg)
-    first = _start(search, design, maps, precise, stored, rows=RACE_ROWS)
+    first = _start(search, architecture, maps, precise, stored, rows=RACE_ROWS)
     if _affords(search, first):
         others = [
-            _start(search, design, maps, precise, stored, rows=RACE_ROWS) for _ in range(0 if stored else STARTS - 1)
+            _start(search, architecture, maps, precise, stored, rows=RACE_ROWS)
+            for _ in range(0 if stored else STARTS - 1)
         ]
         fits = yield from search.run([search.task(start, 0.1 * search.budget) for start in (first, *others)])
         yield from _until_settled(search, search.ranked(fits)[0])
     else:
         trainers = [Soap(0.01, regularization=search.starts.decay(decay), batch_size=128) for decay in (0.003, 0.1)]
         starts = [
-            _start(search, design, maps, trainer, stored, most_steps=max(2000, 10 * search.rows))
+            _start(search, architecture, maps, trainer, stored, most_steps=max(2000, 10 * search.rows))
             for trainer in trainers
         ]
         fits = yield from search.run([search.task(start, 0.45 * search.left) for start in starts])
@@ -91,17 +92,19 @@ def _descent(candidate: Candidate) -> Descent:
     return cast(Descent, candidate.recipe)
 
 
-def _start(search: Search, design: Design, maps: Maps, trainer: Trainer, stored: list[Fit], **limits: Any) -> Candidate:
-    """A random start of the design, or the stored network of a resumed build."""
+def _start(
+    search: Search, architecture: Architecture, maps: Maps, trainer: Trainer, stored: list[Fit], **limits: Any
+) -> Candidate:
+    """A random start of the architecture, or the stored network of a resumed build."""
     features, target = maps
     if stored and isinstance(stored[0].candidate.recipe, Descent):
         network = stored[0].candidate.recipe.network
     else:
         initializer, columns = search.settings.initializer, search.problem.features.transform.columns[features]
-        network = design.network(columns, int(search.rng.integers(2**62)), initializer)
+        network = architecture.network(columns, int(search.rng.integers(2**62)), initializer)
         # A smaller start ends better, except where units are then nearly linear and this trainer leaves that slowly.
         slow = {"sin", "tanh", "sigmoid"} if isinstance(trainer, FirstOrder) else {"sin"}
-        if initializer == "scaled" and slow.isdisjoint(np.atleast_1d(design.activation)):
+        if initializer == "scaled" and slow.isdisjoint(np.atleast_1d(architecture.activation)):
             network = network.with_weights(FIRST_SIZE * network.weights)
     return search.candidate("design", Descent(trainer, Progress(network, 0), **limits), features, target)
 

@@ -10,7 +10,7 @@ from ..training.surgery import activations
 from . import candidates
 from .candidates import SMALL_CAP, Maps, best_maps, free
 from .correction import corrections
-from .designed import train_design
+from .designed import train_architecture
 from .distilling import distil
 from .ensemble import Ensemble
 from .fitting import Candidate, Fit
@@ -38,17 +38,17 @@ def search_head(search: Search, part: Part, frozen: bool = False) -> Stage[None]
         yield []
     if frozen:
         search.reason = "frozen_structure"
-    elif part.design is not None:
-        yield from train_design(search, part.design, stored)
+    elif part.architecture is not None:
+        yield from train_architecture(search, part.architecture, stored)
     else:
         yield from _automatic(search, stored, part.minor)
         search.reason = "work_budget" if search.left < search.tuning.round * search.usual else "no_further_gain"
         search.reason = "link_budget" if search.result.links > 0.8 * search.cap else search.reason
-    if search.meets_goal() and (search.target or (part.design is None and not frozen)):
+    if search.meets_goal() and (search.target or (part.architecture is None and not frozen)):
         search.reason = "target_error" if search.target else "precise_enough"
     if search.settings.final_learning:
         yield from final_learning(search, frozen)
-        if part.design is None and not frozen:
+        if part.architecture is None and not frozen:
             yield from distil(search)
 
 

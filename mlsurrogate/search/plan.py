@@ -14,8 +14,8 @@ from ..data.settings import Settings
 from ..training import Adam
 from . import tuning
 from .agreement import check_agreement
+from .architecture import Architecture
 from .coarse import Coarse, Feed
-from .design import Design
 from .fields import FEWEST_OUTPUTS, OWN_HEADS, Basis, find_basis
 from .fitting import Candidate
 from .gradients import Gradients, of_slots, roomier
@@ -31,7 +31,7 @@ HANDFUL = 12
 FEW_HELD = 4
 UNKNOWN_CURVE = 0.5  # the error between two levels, where a single run shows how the response bends
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
-NAMED_TRAINER = Design((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
+NAMED_TRAINER = Architecture((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Part:
     slots: Array
     rows: Array  # of the data set
     validator: Validator
-    design: Design | None = None
+    architecture: Architecture | None = None
     ending: Transform | None = None  # replaces the job's target transform, for a head that classifies
     share: float = 1.0  # of the standard budget
     origin: tuple[Candidate, ...] = ()  # the members of a model to resume
@@ -65,9 +65,9 @@ class Plan:
     def __post_init__(self) -> None:
         self.scaling = Scaling.of(self.settings, "outputs")
         self.split = split_rows(self.data, self.settings)
-        self.design: Design | None = None
+        self.architecture: Architecture | None = None
         if self.settings.layers is not None:
-            self.design = Design.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
+            self.architecture = Architecture.checked(self.settings, self.data.inputs.names, len(self.data.outputs))
         self.coarse: Coarse | None = None if self.data.coordinates else self.data.coarse  # which knows no points
         self._normalized: dict[Transform, Array] = {}
         self._probes: dict[bytes, Probes] = {}
@@ -91,7 +91,7 @@ class Plan:
         split = self.split if whole else split_rows(data, self.settings, rows)
         validator = Validator(problem, layout, split, Probes.none(problem.x.shape[1]))
         # The error on a user's own rows, or of a user's own network on its hold-out, is reported as it is measured.
-        measured = data.held is not None or (self.design is not None and split.fixed)
+        measured = data.held is not None or (self.architecture is not None and split.fixed)
         if measured or not problem.regression or problem.features.wide or not len(layout.box):
             return validator
         if (key := rows.tobytes()) not in self._probes:
@@ -111,11 +111,11 @@ class Plan:
         return replace(validator, probes=probes, floor=floor, caution=caution)
 
     def add_fresh_heads(self) -> None:
-        data, design, slots = self.data, self.design, np.arange(len(self.data.outputs))
-        probe = data.classes is None and (design is None or design.trainer is None)
+        data, architecture, slots = self.data, self.architecture, np.arange(len(self.data.outputs))
+        probe = data.classes is None and (architecture is None or architecture.trainer is None)
         features = input_features(data.x, data.inputs, data.given_inputs, self.settings, probe)
         if data.classes is not None:
-            self.add("classes", slots, data.y, features, [Transform.identity(slots)], CrossEntropy(), design)
+            self.add("classes", slots, data.y, features, [Transform.identity(slots)], CrossEntropy(), architecture)
         else:
             self._add_shared([j for j in slots.tolist() if not self._add_special(j, features)], features)
 
@@ -127,7 +127,7 @@ class Plan:
         features: Features,
         targets: list[Transform],
         loss: Loss | None = None,
-        design: Design | None = None,
+        architecture: Architecture | None = None,
         ending: Transform | None = None,
         share: float = 1.0,
     ) -> None:
@@ -151,7 +151,7 @@ class Plan:
         validator = self._validator(problem, rows, 1.0 if feed is None else feed.unexplained(problem, data.x[rows]))
         if feed is not None:
             validator = feed.added_to(validator, data.x[rows], self._probes.get(rows.tobytes()), data.inputs)
-        self.parts.append(Part(serves, slots, rows, validator, design, ending, share, feed=feed))
+        self.parts.append(Part(serves, slots, rows, validator, architecture, ending, share, feed=feed))
 
     def _with_gradients(self, problem: Problem, slots: Array, rows: Array, feed: Feed | None) -> Problem:
         x = self.data.x[rows]
@@ -160,11 +160,15 @@ class Plan:
         gradients = Gradients.of(derivatives, problem.features.transform, x, fed)
         return problem if gradients is None else replace(problem, gradients=gradients, tuning=roomier(self.tuning))
 
-    def add_binary(self, serves: str, j: int, features: Features, ending: Map, design: Design | None = None) -> None:
+    def add_binary(
+        self, serves: str, j: int, features: Features, ending: Map, architecture: Architecture | None = None
+    ) -> None:
         """Add a head that tells whether output j is positive, as a sign or as a probability."""
         p, plain = self.data.y[:, [j]], Transform.identity(np.arange(1))
         y, natural = np.where(np.isnan(p), np.nan, p > 0), replace(features, subsets=features.subsets[:1])
-        self.add(serves, np.array([j]), y, natural, [plain], Logistic(), design, replace(plain, maps=(ending,)), 0.5)
+        self.add(
+            serves, np.array([j]), y, natural, [plain], Logistic(), architecture, replace(plain, maps=(ending,)), 0.5
+        )
 
     def _add_special(self, j: int, features: Features) -> bool:
         """Serve what is constant, a sign or has a named trainer. Return whether output j needs nothing more."""
@@ -172,13 +176,13 @@ class Plan:
         maptype, trainer = (column.maptype, column.trainer or "generic") if column else ("auto", "generic")
         named = None
         if trainer != "generic":
-            if self.design is not None:
+            if self.architecture is not None:
                 raise ValueError(f"output {name!r} has trainer {trainer!r}, but `layers` gives all outputs one network")
             named = replace(NAMED_TRAINER, trainer=self.settings.trainer or NAMED_TRAINER.trainer)
-        if self.design is None and is_constant(p):
+        if self.architecture is None and is_constant(p):
             self.constants[j] = float(np.nanmax(p))
             return True
-        if (self.design is None and _is_sign(p, maptype)) or trainer == "binary":
+        if (self.architecture is None and _is_sign(p, maptype)) or trainer == "binary":
             self.add_binary(name, j, features, _binary_ending(p, name, maptype), named)
             return True
         if named is not None:
@@ -189,21 +193,21 @@ class Plan:
 
     def _add_shared(self, outputs: list[int], features: Features) -> None:
         """Serve these outputs through a basis, one joint head, or a head each."""
-        data, design, columns = self.data, self.design, np.array(outputs, dtype=int)
-        if design is None:
+        data, architecture, columns = self.data, self.architecture, np.array(outputs, dtype=int)
+        if architecture is None:
             self.basis = self.coarse.extended_basis(data.y, columns) if self.coarse else None
             if self.basis is None:
                 self.basis = find_basis(data.y, columns, self.scaling, data.given_outputs)
                 self.coarse = self.coarse and self.coarse.of_outputs(len(data.outputs))
         if self.basis is not None:
             self._add_components(self.basis, features)
-        elif len(columns) > 1 and (design is not None or self.scaling.physical):
-            self._add_values("all outputs", columns, features, design)
+        elif len(columns) > 1 and (architecture is not None or self.scaling.physical):
+            self._add_values("all outputs", columns, features, architecture)
         else:
             for j in outputs:
-                self._add_values(data.outputs.names[j], np.array([j]), features, design)
+                self._add_values(data.outputs.names[j], np.array([j]), features, architecture)
 
-    def _add_values(self, serves: str, columns: Array, features: Features, design: Design | None) -> None:
+    def _add_values(self, serves: str, columns: Array, features: Features, architecture: Architecture | None) -> None:
         given = {i: self.data.given_outputs[j] for i, j in enumerate(columns.tolist()) if j in self.data.given_outputs}
         y = self.data.y[:, columns]
         y = np.where([i in given and given[i].maptype == "abs_log" for i in range(len(columns))], np.abs(y), y)
@@ -213,12 +217,12 @@ class Plan:
         for i, p in enumerate(y.T):
             fixed = given[i].map_for(p) if i in given and given[i].maptype != "auto" else shared
             options.append([fixed] if fixed else output_maps(p[~np.isnan(p)]))
-        count = 1 if design is not None and design.trainer is not None else max(map(len, options))
+        count = 1 if architecture is not None and architecture.trainer is not None else max(map(len, options))
         choices = [[maps[min(k, len(maps) - 1)] for maps in options] for k in range(count)]
         targets = [self.scaling.transform(known, range(len(columns)), maps, given) for maps in choices]
-        if design is not None and not isinstance(design.activation, str):
-            targets = [_into_range(target, known, design.activation[-1]) for target in targets]
-        self.add(serves, columns, y, features, targets, design=design)
+        if architecture is not None and not isinstance(architecture.activation, str):
+            targets = [_into_range(target, known, architecture.activation[-1]) for target in targets]
+        self.add(serves, columns, y, features, targets, architecture=architecture)
 
     def _add_components(self, basis: Basis, features: Features) -> None:
         coefficients, first = basis.coefficients(self.data.y), len(self.data.outputs)

@@ -100,7 +100,7 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
         _check_domain(head.inputs, data.x, data.inputs.names)
         # New data may need an input that the stored head does not read.
         absent = natural.transform.select(np.flatnonzero(~np.isin(natural.transform.columns, head.inputs.columns)))
-        inputs = head.inputs if frozen or plan.design else Transform.joined([head.inputs, absent])
+        inputs = head.inputs if frozen or plan.architecture else Transform.joined([head.inputs, absent])
         warps = np.isin(inputs.columns, natural.transform.columns[natural.warps])
         _add_head(plan, told.serves, head, Features.of(inputs, warps), y)
         part = plan.parts[-1]
@@ -115,7 +115,9 @@ def add_stored_heads(plan: Plan, model: Model, frozen: bool) -> None:
         regression = part.validator.problem.regression
         origin = tuple(_stored(plan, head.members[i], len(head.inputs), regression, old_error) for i in kept)
         weights = head.weights[kept] / head.weights[kept].sum()
-        plan.parts[-1] = replace(part, validator=validator, origin=origin, origin_weights=weights, design=plan.design)
+        plan.parts[-1] = replace(
+            part, validator=validator, origin=origin, origin_weights=weights, architecture=plan.architecture
+        )
 
 
 def _is_stack(member: Member) -> bool:
@@ -152,7 +154,7 @@ def _onward(plan: Plan, member: Member, regression: bool) -> Recipe:
     if not isinstance(member, Stack):
         raise ValueError(f"a build cannot go on from a member of the kind {member.kind!r}; build afresh")
     network = member.network
-    if len(network.layers) == 1 and network.mask.all() and plan.design is None and regression:
+    if len(network.layers) == 1 and network.mask.all() and plan.architecture is None and regression:
         return Linear()
     trainer = Soap(step_size=0.005, regularization=0.05, batch_size=128)
     precise = LevenbergMarquardt(initial_penalty=1e-8 * settings.initial_beta_reg)

@@ -14,7 +14,7 @@ from ...graph import NAN, Function, argument
 from ...model import Flags, Model
 from ...model.policies import message
 from ...storage import folder, surrogates
-from ..fidelity import Errors
+from ..precision import Errors
 from . import integers
 from .formats import Scheme
 from .ports import MOST, Ports

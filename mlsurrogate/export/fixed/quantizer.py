@@ -16,9 +16,9 @@ from ...data.frames import columns_like
 from ...data.labels import one_hot_like
 from ...estimators import TargetMissedWarning
 from ...model import Head, Member, Model, Stack, describe
-from ...model.teaching import NEGLIGIBLE, ROUGHEST, TEACHING_ROWS, Lesson, draw_rows, taught
-from ..fidelity import USELESS, Errors, PrecisionWarning, checked_rows, most_links, outputs_of, probes, thinned
+from ...model.teaching import NEGLIGIBLE, ROUGHEST, TEACHING_ROWS, Teacher, draw_rows, taught
 from ..files import model_of
+from ..precision import USELESS, Errors, PrecisionWarning, checked_rows, most_links, outputs_of, probes, thinned
 from .correction import corrections, rounded
 from .formats import BITS, MOST_ACTIVATION_BITS, Scheme
 from .headroom import extra_bits, levelled
@@ -202,8 +202,8 @@ class _Job:
         found = []
         for i, (exact, head) in enumerate(zip(stacks.model.heads, result.model_.heads)):
             if i not in stacks.taught and len(head.inputs):
-                lesson = Lesson.of(stacks.model, exact, self.x, floor=ROUGHEST)
-                if lesson.miss(emulate_head(head, lesson.n, result.scheme)) > 1:
+                teacher = Teacher.of(stacks.model, exact, self.x, floor=ROUGHEST)
+                if teacher.miss(emulate_head(head, teacher.n, result.scheme)) > 1:
                     found.append(i)
         return found
 

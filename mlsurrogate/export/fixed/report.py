@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ...core.arrays import Array
 from ...graph import Function
 from ..c_code import CWriter
-from ..fidelity import Errors
 from ..floats import with_status
+from ..precision import Errors
 from .formats import Scheme
 
 PARTS = {"weights": "weights", "formats": "formats", "links": "links", "biases": "biases", "table": "tables"}

@@ -18,7 +18,7 @@ MOST_WEIGHTS = 20_000_000  # which a trainer and its records hold in a few GB
 
 
 @dataclass(frozen=True)
-class Design:
+class Architecture:
     """One stack of layers. Paths are a mask on its first layers: a unit reads only what lies on its own path."""
 
     layers: tuple[int | str, ...]  # as `Network.random` takes them, with the widths of the paths summed
@@ -28,7 +28,7 @@ class Design:
     path_widths: tuple[tuple[int, ...], ...] = ()  # for each layer before the join, the width of each path
 
     @classmethod
-    def checked(cls, settings: Settings, names: Sequence[str], outputs: int) -> "Design":
+    def checked(cls, settings: Settings, names: Sequence[str], outputs: int) -> "Architecture":
         """Read the settings for data with these inputs, or raise a ValueError that points at the wrong entry."""
         entries: list[Any] = list(() if settings.layers is None else settings.layers)
         paths = list(() if settings.paths is None else settings.paths)
