@@ -76,7 +76,9 @@ class Layout:
         if given is None:
             runs, told = _runs(found, names)
         if runs is None and not found and not classes and bare.curves:
-            runs, told = edges.distinct_groups(ALONG * bare.query_distance), "trajectories"
+            chains = edges.distinct_groups(ALONG * bare.query_distance)
+            if chains is not None and _many(chains):
+                runs, told = chains, "trajectories"
         axes = () if classes else _axes(bare, found, runs)
         groups = _joined(repeats, runs)
         description = _description(repeats, runs, told, axes, names)

@@ -93,9 +93,7 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
         stacks = search.ranked([*raced, *probes[:1]])
     # The kind that leads goes on first, and the others get what work it leaves.
     leaders = search.ranked([*polynomials[:1], *processes[:1], *stacks[:1]])
-    # A polynomial or a process that has seen only a few of the rows cannot be judged yet, so it goes before all.
-    leaders.sort(key=lambda fit: isinstance(fit.candidate.recipe, Descent) or 4 * fit.rows > search.rows)
-    for fit in leaders:
+    for fit in sorted(leaders, key=partial(_turn, search)):
         if not isinstance(fit.candidate.recipe, Descent):
             yield from promote(search, fit, min(search.tuning.promotion * search.usual, search.left))
         elif not _finished(search):
@@ -109,6 +107,16 @@ def _automatic(search: Search, stored: list[Fit], minor: bool) -> Stage[None]:
     rough = not problem.regression or problem.features.wide or search.result.estimate.at_rows > search.tuning.rough
     if rough and not (minor or search.meets_goal()) and (search.cap >= SMALL_CAP or problem.features.wide):
         yield from _cross_validated(search)
+
+
+def _turn(search: Search, fit: Fit) -> int:
+    """A polynomial or a process that has seen only a few of the rows cannot be ranked beside a stack yet.
+
+    If it is precise already, it goes first. If it is rough, it goes last, since more rows soon make it dear.
+    """
+    if isinstance(fit.candidate.recipe, Descent) or 4 * fit.rows > search.rows:
+        return 0
+    return 1 if fit.estimate.at_rows > search.tuning.rough else -1
 
 
 def _is_whole(search: Search, maps: Maps) -> bool:
