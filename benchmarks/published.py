@@ -71,7 +71,7 @@ def peer_result(name, problem, peer, all_logs):
     return Result(name, peer, error if math.isfinite(error) else math.inf, seconds)
 
 
-def compare(name, size, effort, seed):
+def compare(name, draw, size, effort, seed):
     """None if the rows that were drawn leave nothing to learn or to judge."""
     problem = draw(name, size)
     if not all(np.isfinite(y).all() and np.ptp(y) > 0 for y in (problem["y_train"], problem["y_test"])):
@@ -91,28 +91,37 @@ def show(comparison):
     )
 
 
+def capped_ratios(comparisons):
+    return np.clip([comparison.ratio for comparison in comparisons], 1 / LARGEST_RATIO, LARGEST_RATIO)
+
+
 def summarize(comparisons):
-    ratios = np.array([comparison.ratio for comparison in comparisons])
-    mean = geometric_mean(ratios.clip(1 / LARGEST_RATIO, LARGEST_RATIO))
-    worst = comparisons[ratios.argmin()]
+    ratios = capped_ratios(comparisons)
+    worst = min(comparisons, key=lambda comparison: comparison.ratio)
     seconds = sum(comparison.own.seconds for comparison in comparisons)
     print(
-        f"{len(ratios)} functions in {seconds:.0f} s: geometric mean {mean:.2f}x, "
+        f"{len(ratios)} functions in {seconds:.0f} s: "
+        f"geometric mean {geometric_mean(ratios):.2f}x, median {np.median(ratios):.2f}x, "
         f"{np.mean(ratios < 1 / LOST):.0%} lost by over {LOST}x, worst {worst.ratio:.2f}x ({worst.own.problem})"
     )
 
 
 def draw_ratios(by_size, path):
-    """For each size, the ratios of all functions in rising order."""
+    """For each size, the ratios of all functions in rising order, capped as in the mean."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     axes = Figure(figsize=(7.5, 3.6), layout="constrained").subplots()
     for size, comparisons in by_size.items():
-        ratios = np.sort([comparison.ratio for comparison in comparisons])
-        axes.plot(np.linspace(0, 100, len(ratios)), ratios, ".-", label=f"{size} runs ({len(ratios)} functions)")
+        ratios = np.sort(capped_ratios(comparisons))
+        label = f"{size} runs: geometric mean {geometric_mean(ratios):.1f} over {len(ratios)} functions"
+        axes.plot(np.linspace(0, 100, len(ratios)), ratios, "o-", markersize=4, label=label)
     axes.axhline(1, color="0.3", linewidth=1)
-    axes.set(yscale="log", xlabel="Functions, from our worst to our best (%)", ylabel="Best peer's error / ours")
-    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.set(yscale="log", xlabel="Functions, from mlsurrogate's worst to its best (%)")
+    axes.set_ylabel("Best peer's error / mlsurrogate's")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(lambda ratio, _: f"≥ {ratio:g}" if ratio == LARGEST_RATIO else f"{ratio:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -124,8 +133,9 @@ def tune(assignments):
     tuning.TUNED = replace(tuning.TUNED, **{name: ast.literal_eval(value) for name, value in pairs})
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(description, known, draw):
+    """The command line for the functions named in `known`, whose problems come from `draw(name, size)`."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", metavar="FUNCTION")
     parser.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--effort", choices=EFFORTS, default="standard")
@@ -134,7 +144,6 @@ def main():
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="fields of search/tuning.py")
     parser.add_argument("--picture", help="a .png or .svg of the ratios")
     options = parser.parse_args()
-    known = names(output_dimension=1)
     chosen = options.only or known
     if not set(chosen) <= set(known):
         parser.error(f"the functions are: {', '.join(known)}")
@@ -143,7 +152,7 @@ def main():
         for size in options.size:
             print(f"\n{size:<26}{'error':>9}{'seconds':>9}   {'best peer':<18}{'error':>9}{'seconds':>9}{'ratio':>13}")
             comparisons = []
-            run = partial(compare, size=size, effort=options.effort, seed=options.seed)
+            run = partial(compare, draw=draw, size=size, effort=options.effort, seed=options.seed)
             for name, comparison in zip(chosen, pool.map(run, chosen)):
                 if comparison is None:
                     print(f"{name:<26}left out: its values are constant or not finite")
@@ -158,4 +167,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, names(output_dimension=1), draw)
