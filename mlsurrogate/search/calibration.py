@@ -22,7 +22,7 @@ def calibrate(validator: Validator, ensemble: Ensemble, features: Array) -> Cali
     evidence = estimate.evidence
     known, rows = validator.known(evidence)
     rows, x = rows[:ROWS], problem.x[np.ix_(rows[:ROWS], features)]
-    truth = problem.samples(features[:0], evidence.target, rows).y
+    truth = problem.truth(evidence.target, rows)
     wrong = np.abs(evidence.predictions[0, known][:ROWS] - truth)
     variance = evidence.variances[0, known][:ROWS]
     noisy = problem.outputs == 1 and len(features) and estimate.at_rows > problem.tuning.rough / 10

@@ -172,9 +172,8 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
 
     def small(name: str, hidden: tuple[str, ...], links: float, screen: int = 0) -> Candidate:
         straight = 0 * problem.features.warps[features][: screen or None] > 0  # a warp would magnify a far-out row
-        recipe = replace(
-            search.starts.small(straight, hidden, links, skips=_skips(search) and len(hidden) > 2), rows=12_000
-        )
+        start = search.starts.small(straight, hidden, links, skips=_skips(search) and len(hidden) > 2)
+        recipe = replace(start, rows=12_000)
         return Candidate(
             name,
             replace(recipe, most_steps=80) if search.settings.trainer is None else recipe,
@@ -183,7 +182,7 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
             screen=screen,
         )
 
-    def plane(screen: int, greedy: bool = True) -> Candidate:
+    def linear_model(screen: int, greedy: bool = True) -> Candidate:
         return Candidate("linear", Linear(), features, target, screen=screen, greedy=greedy)
 
     def size(width: int, depth: int, inputs: int, share: float) -> float:
@@ -196,11 +195,11 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
     ours = search.settings.trainer is None
     found: list[Callable[[], Candidate]]
     if problem.features.wide:
-        found = [partial(plane, 0)]
+        found = [partial(linear_model, 0)]
         if search.settings.disconnect_inputs_if_possible:
-            found += [partial(plane, SCREENED), partial(plane, 6)]
+            found += [partial(linear_model, SCREENED), partial(linear_model, 6)]
             found += [partial(small, "small", (TANH, TANH), size(14, 2, count, 0.5), count) for count in (SCREENED, 8)]
-            found += [partial(plane, count, False) for count in (40, 160, 640) if 2 * count < len(features)]
+            found += [partial(linear_model, count, False) for count in (40, 160, 640) if 2 * count < len(features)]
             found += [partial(wide, "wide decayed", 40)] if ours else []
         return found + ([partial(wide, "wide decayed")] if ours and len(features) < len(problem) else [])
     two = partial(small, "small", (TANH, TANH), min(size(14, 2, len(features), 0.5), 400))

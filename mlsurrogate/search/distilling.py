@@ -32,7 +32,7 @@ ROWS_PER_STEP = 8
 ANCHORS = 5000  # rows around which others are drawn
 CHECKED_ROWS = 2000
 NEW_CLASS_ROWS = 1.5  # times as far as at drawn rows, a student's probabilities were found to stray at new ones
-DOUBT_SAMPLES = 16
+POSTERIOR_SAMPLES = 16
 WIDER = 1.2  # than the ensemble's, which a student's intervals may be: it knows less of where it is unsure
 
 
@@ -90,7 +90,7 @@ class Taught(Recipe):
         work = outcome.work + costs.operations(len(x) * self.teacher.n_links)
         member = outcome.member
         if isinstance(member, Stack) and isinstance(real.loss, SquaredError):
-            member = _with_doubt(member, real.x[:ANCHORS], self.noise, lesson.rng)
+            member = _with_posterior(member, real.x[:ANCHORS], self.noise, lesson.rng)
         return replace(outcome, member=member, rows=len(real), work=work)
 
 
@@ -137,7 +137,7 @@ def _inherited(search: Search, student: Fit, growth: float) -> Estimate:
     problem, validator, old = search.problem, search.validator, search.result.estimate
     if not problem.regression:
         return replace(old, errors=growth * old.errors, score=growth * old.score)
-    truth = problem.samples(np.arange(0), old.evidence.target, validator.scored).y
+    truth = problem.truth(old.evidence.target, validator.scored)
     member, features = student.members[0], student.candidate.features
     variances = member.moments(problem.x[np.ix_(validator.scored, features)])[1]
     predictions = truth + growth * (old.evidence.predictions - truth)
@@ -160,13 +160,13 @@ def _width(search: Search, ensemble: Ensemble, x: Array) -> float:
     return float(calibration.half_width(member.moments(x)[1], 0.9, x).mean())
 
 
-def _with_doubt(stack: Stack, x: Array, noise: Array, rng: "np.random.Generator") -> Stack:
+def _with_posterior(stack: Stack, x: Array, noise: Array, rng: "np.random.Generator") -> Stack:
     """With draws from the posterior of its last layer on the real rows x, so that its variance grows away from them."""
     network, tape = stack.network, Tape(stack.network.layers)
     tape.forward(network.matrices(), inlet(x), slopes=False)
     units = inlet(tape.outputs[-2].T)
     root = np.linalg.cholesky(units @ units.T + np.diag(np.full(len(units), noise.mean() + 1e-6)))
-    samples = np.zeros((DOUBT_SAMPLES, network.weights.size))
+    samples = np.zeros((POSTERIOR_SAMPLES, network.weights.size))
     for sample in samples:
         draws = np.linalg.solve(root.T, rng.standard_normal((len(units), network.outputs)))
         network.matrices(sample)[-1][...] = (draws * np.sqrt(noise)).T

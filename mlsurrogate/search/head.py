@@ -9,13 +9,14 @@ import numpy as np
 from ..training.surgery import activations
 from . import candidates
 from .candidates import SMALL_CAP, Maps, best_maps, free
+from .caution import HANDFUL
 from .correction import corrections
 from .designed import train_architecture
 from .distilling import distil
 from .ensemble import Ensemble
 from .fitting import Candidate, Fit
 from .learning import final_learning
-from .plan import HANDFUL, Part
+from .plan import Part
 from .race import Crossed, Entry, cross, race
 from .refinement import needed_inputs, promote, reconnect, refine, trim
 from .shrinking import shrink

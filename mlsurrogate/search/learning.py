@@ -18,13 +18,13 @@ FINAL_ROWS = 20_000
 def final_learning(search: Search, frozen: bool = False, brief: bool = False) -> Stage[None]:
     """With `frozen`, it is all the training that a stored model gets."""
     before = search.result
-    pupils = [fit for fit in before.fits if frozen or _has_more_to_learn(search, fit)]
-    count = sum(len(fit.members) for fit in pupils)
+    learning = [fit for fit in before.fits if frozen or _has_more_to_learn(search, fit)]
+    count = sum(len(fit.members) for fit in learning)
     work = max((0.5 if frozen else search.tuning.final) * search.usual, search.budget - search.spent) / max(count, 1)
-    onward = [_on_all_rows(search, fit, i, brief) for fit in pupils for i in range(len(fit.members))]
+    onward = [_on_all_rows(search, fit, i, brief) for fit in learning for i in range(len(fit.members))]
     trained = iter((yield from search.run([search.task(candidate, work, final=True) for candidate in onward])))
-    taught = {fit: _taught(search.validator, fit, [next(trained) for _ in fit.members]) for fit in pupils}
-    after = Ensemble.of(search.validator, [taught.get(fit, fit) for fit in before.fits], before.weights)
+    learned = {fit: _learned(search.validator, fit, [next(trained) for _ in fit.members]) for fit in learning}
+    after = Ensemble.of(search.validator, [learned.get(fit, fit) for fit in before.fits], before.weights)
     misses_target = search.target is not None and search.meets_goal() and not search.meets_goal(after.estimate)
     if not misses_target and after.links <= max(search.cap, before.links):
         search.best = after
@@ -58,7 +58,7 @@ def _on_all_rows(search: Search, fit: Fit, i: int, brief: bool) -> Candidate:
     return replace(candidate, recipe=recipe)
 
 
-def _taught(validator: Validator, fit: Fit, trained: list[Fit]) -> Fit:
+def _learned(validator: Validator, fit: Fit, trained: list[Fit]) -> Fit:
     """Only the formula can still judge a member that has seen every row, and it catches one that has gone astray."""
     if any(new.reason == "diverged" for new in trained):
         return fit

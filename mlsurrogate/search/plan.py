@@ -15,6 +15,7 @@ from ..training import Adam
 from . import tuning
 from .agreement import check_agreement
 from .architecture import Architecture
+from .caution import cautious
 from .coarse import Coarse, Feed
 from .fields import FEWEST_OUTPUTS, OWN_HEADS, Basis, find_basis
 from .fitting import Candidate
@@ -22,14 +23,11 @@ from .gradients import Gradients, of_slots, roomier
 from .mapping import Features, Scaling, input_features, output_maps
 from .probes import Probes, probe_points
 from .problem import Problem
-from .region import Region, unseen_across
+from .region import Region
 from .splits import split_rows
 from .validation import Validator
 from .work import standard_budget
 
-HANDFUL = 12
-FEW_HELD = 4
-UNKNOWN_CURVE = 0.5  # the error between two levels, where a single run shows how the response bends
 MAJOR_COMPONENTS = 3  # of a field, which get the whole search
 NAMED_TRAINER = Architecture((120, 60, 1), "relu", Adam(0.005, 0.01, iterations=6000))  # "twolayer" and "binary"
 
@@ -97,18 +95,8 @@ class Plan:
         if (key := rows.tobytes()) not in self._probes:
             rng = np.random.default_rng(self.settings.seed)
             self._probes[key] = probe_points(layout, self.region, self.tuning.probes, rng)
-        # Among many candidates, one meets a handful of left-out rows by luck.
-        checks = np.sqrt(validator.groups * len(np.unique(layout.unit[:1000].round(2), axis=0)))
-        checks = max(checks - (len(layout.box) - 1) / 2, checks / 2)
-        luck = np.exp(1 - checks / 2) * (1 - checks / HANDFUL) if checks < HANDFUL else 0.0
-        across = unseen_across(layout, self.region, problem.scale.forward(problem.y))
-        floor = max(across, float(luck) * unknown, UNKNOWN_CURVE if layout.has_only_a_centre else 0.0)
-        # A few long runs differ in ways that none of them shows, and the best fit is the one that they happen to suit.
-        long_runs = layout.curves and len(rows) > 3 * validator.groups
-        caution = np.exp(self.tuning.few_runs / max(validator.groups, 5)) if long_runs else 1.0
-        caution *= np.exp(FEW_HELD / max(len(validator.scored), 3)) if split.fixed else 1.0
         probes = self._probes[key].under(problem.features.transform)
-        return replace(validator, probes=probes, floor=floor, caution=caution)
+        return cautious(replace(validator, probes=probes), self.region, unknown)
 
     def add_fresh_heads(self) -> None:
         data, architecture, slots = self.data, self.architecture, np.arange(len(self.data.outputs))

@@ -84,6 +84,10 @@ class Problem:
             return None
         return self.gradients.normalized(features, self.targets[target], self.y, rows)
 
+    def truth(self, target: int, rows: Array) -> Array:
+        """The normalized values (rows, k) under this target."""
+        return self.samples(np.arange(0), target, rows).y
+
     def residuals(self, z: Array, target: int, rows: Array) -> Array:
         """The errors (rows, k) of normalized outputs z at these rows; for classes, of the probabilities."""
         if not self.regression:

@@ -151,7 +151,7 @@ class Validator:
         # A fit that was not tried between the levels of a grid is taken to miss there as the others do.
         known = next((part for part in parts if not np.isnan(part.predictions[1:]).all()), parts[0])
         filled = [_filled(part, known) for part in parts]
-        truth = self.problem.samples(np.arange(0), parts[0].target, self.scored).y
+        truth = self.problem.truth(parts[0].target, self.scored)
         optimism = min(part.optimism for part in parts)
         each = np.array([truth + (part.predictions - truth) * (part.optimism / optimism) for part in filled])
         predictions = np.tensordot(weights, each, 1)
@@ -258,7 +258,7 @@ class Validator:
         """The errors (scored rows, k) out of fold, each in units of its own deviation; NaN where unknown."""
         if not self.problem.regression:
             return self.problem.probabilities(evidence.predictions[partition]) - self.problem.y[self.scored]
-        truth = self.problem.samples(np.arange(0), evidence.target, self.scored).y
+        truth = self.problem.truth(evidence.target, self.scored)
         noise = evidence.noise / self.problem.weight[self.scored, None]
         return (evidence.predictions[partition] - truth) / np.sqrt(noise + evidence.variances[partition] + TINY)
 
@@ -284,7 +284,7 @@ class Validator:
         known, rows = self.known(evidence)
         if not self.problem.regression:
             return evidence
-        wrong = evidence.predictions[0, known] - self.problem.samples(np.arange(0), evidence.target, rows).y
+        wrong = evidence.predictions[0, known] - self.problem.truth(evidence.target, rows)
         return replace(evidence, noise=self.size(wrong, rows) ** 2)
 
     def size(self, values: Array, rows: Array) -> Array:

@@ -81,12 +81,12 @@ class LevenbergMarquardt(Trainer):
         warm_up, enough = (3 * WARM_UP, 0.0) if few_rows else (WARM_UP, enough)
         warm_up *= start.penalty is None and isinstance(samples.loss, SquaredError)
         groups = penalty_groups(network)[network.mask]
-        mark, reason, calm, total = descent.objective(), "", 0, self.iterations or DEFAULT_ITERATIONS
+        mark, reason, settled, total = descent.objective(), "", 0, self.iterations or DEFAULT_ITERATIONS
         for step in range(1, total + 1):
             with np.errstate(all="ignore"):  # a step that overflows is rejected like any other bad step
                 curvature = descent.here.curvature()
                 if step % STEPS_BETWEEN_INFERENCES == 0:
-                    calm = calm + 1 if mark - descent.objective() < SETTLED * mark and step > warm_up else 0
+                    settled = settled + 1 if mark - descent.objective() < SETTLED * mark and step > warm_up else 0
                     if samples.slopes is not None:
                         samples = samples.under(_balance(descent, curvature, samples.slopes))
                         descent.weigh(samples)
@@ -98,7 +98,7 @@ class LevenbergMarquardt(Trainer):
                 moved = descent.step(curvature)
             if descent.loss < max(enough, EXACT) ** 2 / 2 * samples.size:
                 reason = "exact"
-            elif calm >= 2 or not (moved or self.regularization is None):
+            elif settled >= 2 or not (moved or self.regularization is None):
                 reason = "converged"
             elif step == total:
                 reason = "iterations"
