@@ -21,6 +21,7 @@ SCREENED = 24  # inputs that a small stack reads when there are too many
 MANY_INPUTS = 12
 FEW_INPUTS = 8
 TREND_DEGREE = 8
+LITTLE_WORK = 1.5
 SMALL_CAP = 20_000  # links, below which a model is meant for a small device
 
 # Recipes that are solved outright, and the most inputs for which each is tried.
@@ -210,7 +211,8 @@ def crossed(search: Search, maps: Maps, work: float) -> list[Entry]:
     found = [partial(wide, name) for name in WIDE]
     if 0.7 * search.cost(two()) < work:
         found[1:1] = [one, two]
-    found.insert(1, deep)
+    # Little work admits just the first two, and on noisy values a shallow stack is the safer.
+    found.insert(2 if problem.regression and search.usual < LITTLE_WORK else 1, deep)
     return found
 
 
