@@ -76,6 +76,11 @@ class Network:
         """The number of layers that values skip."""
         return sum(isinstance(layer, Dense) and layer.skip for layer in self.layers)
 
+    @property
+    def nodes(self) -> int:
+        """The number of inputs and units, as `ends` counts them."""
+        return self.inputs + sum(layer.units for layer in self.layers if not isinstance(layer, Warp))
+
     def ends(self) -> tuple[Array, Array]:
         """The source and the target of each weight. The inputs are numbered first, and then the units in turn.
 
@@ -114,6 +119,10 @@ class Network:
         sources, targets = self.ends()
         own = kept[targets] & (kept[sources] | (sources == BIAS))
         return Network(tuple(layers), self.weights[own], self.mask[own]), own
+
+    def reading(self, inputs: Array) -> "tuple[Network, Array]":
+        """The `part` with every unit, and just the inputs in this mask."""
+        return self.part(np.append(inputs, np.ones(self.nodes - self.inputs, dtype=bool)))
 
     def warped(self, rates: Array | float = STRAIGHT, live: Array | None = None) -> "Network":
         """This network behind a `Warp`, in place of any that it has. Without a live rate there is no such layer.

@@ -44,7 +44,7 @@ def widened(network: Network, widths: Sequence[int], rng: "np.random.Generator")
 def with_more_inputs(network: Network, count: int) -> Network:
     """Add inputs after the others. Their links are live, and zero."""
     wider = _random_like(network, network.inputs + count, hidden_widths(network), 0)
-    nodes = np.arange(wider.inputs + sum(layer.units for layer in wider.layers))
+    nodes = np.arange(wider.nodes)
     return _holding(wider.with_weights(0 * wider.weights), (nodes < network.inputs) | (nodes >= wider.inputs), network)
 
 
@@ -58,8 +58,7 @@ def _holding(whole: Network, nodes: Array, part: Network) -> Network:
 
 def with_inputs(network: Network, kept: Array) -> Network:
     """The network reading just the inputs at these rising positions. An input that goes is held at zero."""
-    nodes = np.arange(network.inputs + sum(layer.units for layer in network.layers))
-    return network.part(np.isin(nodes, kept) | (nodes >= network.inputs))[0]
+    return network.reading(np.isin(np.arange(network.inputs), kept))[0]
 
 
 def compacted(network: Network) -> Network:
@@ -76,7 +75,7 @@ def compacted(network: Network) -> Network:
             weights[readers] += weights[onward] * ACTIVATIONS[name](weights[biases[[unit - network.inputs]]])
             mask[readers] = True
             mask[onward] = False
-    kept = np.ones(network.inputs + len(names), dtype=bool)
+    kept = np.ones(network.nodes, dtype=bool)
     for unit, _ in reversed(hidden):
         kept[unit] = mask[sources == unit].any()
         mask[targets == unit] &= kept[unit]

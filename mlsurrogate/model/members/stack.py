@@ -63,8 +63,7 @@ class Stack(Member):
 
     def reading(self, entries: Array) -> "Stack":
         """The same stack on just the entries in this mask, which must hold all that it `reads`."""
-        units = np.ones(sum(layer.units for layer in self.network.layers), dtype=bool)
-        network, kept = self.network.part(np.append(entries, units))
+        network, kept = self.network.reading(entries)
         return Stack(network, self.samples[:, kept], self.peaks)
 
     def _pass(self, n: Value) -> tuple[list[Value], list[Value]]:
